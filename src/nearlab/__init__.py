@@ -1,0 +1,56 @@
+"""Nearest-neighbour search and KNN experiments."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nearlab.errors import InputError
+    from nearlab.evaluation.estimators import KNNClassifierCV, KNNRegressorCV
+    from nearlab.models.estimators import KNNClassifier, KNNRegressor
+    from nearlab.models.transformer import KNNTransformer
+    from nearlab.search.annoy_index import AnnoyIndex
+    from nearlab.search.exact import ExactIndex
+    from nearlab.search.faiss_index import FaissIndex
+    from nearlab.search.index import NeighborIndex
+
+    from nearlab.models.estimators import load  # isort: skip
+
+__version__ = "0.1.0"
+__all__ = [
+    "AnnoyIndex",
+    "ExactIndex",
+    "FaissIndex",
+    "InputError",
+    "KNNClassifier",
+    "KNNClassifierCV",
+    "KNNRegressor",
+    "KNNRegressorCV",
+    "KNNTransformer",
+    "NeighborIndex",
+    "load",
+]
+
+# Names load on first use, so that `nearlab --help` does not wait for Numba and scikit-learn.
+_HOMES = {
+    "AnnoyIndex": "search.annoy_index",
+    "ExactIndex": "search.exact",
+    "FaissIndex": "search.faiss_index",
+    "InputError": "errors",
+    "KNNClassifier": "models.estimators",
+    "KNNClassifierCV": "evaluation.estimators",
+    "KNNRegressor": "models.estimators",
+    "KNNRegressorCV": "evaluation.estimators",
+    "KNNTransformer": "models.transformer",
+    "NeighborIndex": "search.index",
+    "load": "models.estimators",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nearlab' has no attribute {name!r}")
+    return getattr(import_module(f"nearlab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

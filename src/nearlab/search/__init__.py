@@ -1,0 +1,1 @@
+"""Nearest-neighbour indexes: one contract, several backends."""

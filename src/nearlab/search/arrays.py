@@ -1,0 +1,113 @@
+"""Checking users' arrays, and storing them in the types that kernels read."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearlab.errors import InputError
+from nearlab.search.kernels.distance import Rows
+from nearlab.search.kernels.jit import Array
+from nearlab.search.kernels.lanes import WIDTH
+from nearlab.search.kernels.rows import value_range
+from nearlab.search.threads import in_pieces
+
+LARGEST_VALUE = 1e300  # leaves room for a sum over the columns
+MOST_COLUMNS = 10_000_000
+MOST_ROWS = 2**31 - 1024
+_STORED = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
+
+
+class Matrix(NamedTuple):
+    """Finite values, C-ordered, in a type that kernels read."""
+
+    values: Array
+    low: float
+    high: float
+
+
+def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The smallest type that kernels read and that holds the same values."""
+    return next((stored for stored in _STORED[::-1] if np.can_cast(dtype, stored)), _STORED[0])
+
+
+def as_rows(values: Array) -> Rows:
+    data = values.reshape(-1).view(np.uint8)
+    data.setflags(write=False)  # Numba would compile a second time for writable arrays
+    return Rows(data, values.itemsize, values.shape[1])
+
+
+def padded(dims: int) -> int:
+    """A length in which kernels can take whole steps past `dims`."""
+    return (dims // WIDTH + 2) * WIDTH
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An empty array that starts on a cache line: loads that straddle two cost double."""
+    size = np.dtype(dtype).itemsize
+    for length in shape:
+        size *= length
+    memory = np.empty(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
+
+
+def is_read_only_map(values: Any) -> bool:
+    while isinstance(values, np.ndarray):
+        if isinstance(values, np.memmap) and values.mode == "r":
+            return True
+        values = values.base
+    return False
+
+
+def _as_numbers(data: Any, name: str) -> Array:
+    if type(data) is not np.ndarray:
+        if hasattr(data, "toarray"):
+            raise InputError(f"{name} is sparse; nearlab searches dense arrays. Pass {name}.toarray().")
+        if np.ma.is_masked(data):
+            raise InputError(f"{name} has masked values. Fill them first.")
+    try:
+        values = np.asarray(data)
+        if values.dtype.kind == "O":
+            values = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not {values.dtype}.")
+    if values.ndim != 2:
+        hint = " For a single row, use reshape(1, -1)." if values.ndim == 1 else ""
+        raise InputError(f"{name} must have shape (rows, columns), not {values.shape}.{hint}")
+    if not 0 < values.shape[1] <= MOST_COLUMNS or len(values) > MOST_ROWS:
+        limits = f"1 to {MOST_COLUMNS:,} columns and at most {MOST_ROWS:,} rows"
+        raise InputError(f"{name} has shape {values.shape}, but must have {limits}.")
+    return values
+
+
+def check_matrix(data: Any, name: str, threads: int, copy: bool = False) -> Matrix:
+    """Validate `data`. With `copy`, the result is safe from later changes to it."""
+    given = _as_numbers(data, name)
+    dtype = given.dtype if given.dtype in _STORED else stored_type(given.dtype)
+    in_place = given.dtype == dtype and given.flags.c_contiguous and (not copy or is_read_only_map(data))
+    values = given if in_place else np.empty(given.shape, dtype)
+    if not len(values):
+        return Matrix(values, 0.0, 0.0)
+    step = max(1, 2**19 // values[0].nbytes)
+
+    def check(start: int, stop: int) -> list[tuple[float, float]]:
+        ranges = []
+        for base in range(start, stop, step):  # checked while the copy is still in the cache
+            part = values[base : min(base + step, stop)]
+            if not in_place:
+                part[:] = given[base : base + len(part)]
+            low, high = value_range(as_rows(part))
+            if not -LARGEST_VALUE <= low <= high <= LARGEST_VALUE:
+                row, column = np.argwhere(~(np.abs(part, dtype=np.float64) <= LARGEST_VALUE))[0]
+                value = "NaN" if np.isnan(part[row, column]) else part[row, column]
+                raise InputError(
+                    f"{name} holds {value} in row {base + row}, column {column}. "
+                    f"Values must be finite, and no larger than {LARGEST_VALUE:g}."
+                )
+            ranges.append((low, high))
+        return ranges
+
+    pieces = in_pieces(check, len(values), values.nbytes * (4e-11 if in_place else 1.5e-10), threads)
+    lows, highs = zip(*(pair for piece in pieces for pair in piece), strict=True)
+    return Matrix(values, min(lows), max(highs))

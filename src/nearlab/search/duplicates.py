@@ -1,0 +1,50 @@
+"""Identical rows. Searching each once keeps tie groups small, and graph indexes out of traps."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearlab.search.arrays import as_rows
+from nearlab.search.kernels.jit import Array
+from nearlab.search.kernels.rows import expand, list_members, number_points
+
+_NO_ROWS = np.empty(0, np.int64)
+
+
+class Duplicates(NamedTuple):
+    """Distinct rows are "points", numbered as they first appear."""
+
+    point_of_row: Array
+    starts: Array  # point i has the rows members[starts[i]:starts[i + 1]], ascending
+    members: Array
+
+    @property
+    def first_rows(self) -> Array:
+        return self.members[self.starts[:-1]]
+
+    def nearest_rows(self, distances: Array, points: Array, k: int) -> tuple[Array, Array]:
+        """The first k rows, from the first k points (or all of them)."""
+        out, ids = np.empty((len(points), k)), np.empty((len(points), k), np.int64)
+        expand(distances, points, self.starts, self.members, out, ids)
+        return out, ids
+
+
+def _hash_table(entries: int) -> Array:
+    return np.full(1 << (2 * entries).bit_length(), -1, np.int32)
+
+
+def find_duplicates(values: Array) -> Duplicates:
+    point_of_row = np.empty(len(values), np.int64)
+    _, n_points = number_points(as_rows(values), 1, _hash_table(len(values)), point_of_row)
+    starts, members = np.zeros(n_points + 1, np.int64), np.empty_like(point_of_row)
+    np.cumsum(np.bincount(point_of_row), out=starts[1:])
+    list_members(point_of_row, starts.copy(), members)
+    return Duplicates(point_of_row, starts, members)
+
+
+def has_many_duplicates(values: Array) -> bool:
+    """Whether the average row has a twin or more: 4√n rows then hold about eight pairs."""
+    root = math.isqrt(len(values))
+    n_read, n_points = number_points(as_rows(values), max(2, root // 2), _hash_table(6 * root), _NO_ROWS)
+    return n_read - n_points >= 6

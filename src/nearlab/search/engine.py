@@ -1,0 +1,117 @@
+"""Exact search: which structure to use, and what stands behind it when it gives a query up.
+
+The stages are a KD-tree, 8-bit codes and 16-bit codes. Each is built when first needed, and each
+gives the same answer, so the choice affects only speed.
+"""
+
+import math
+import threading
+
+import numpy as np
+
+from nearlab.search.kernels.jit import Array
+from nearlab.search.kernels.lanes import WIDTH
+from nearlab.search.kernels.selection import GAVE_UP, Answer
+from nearlab.search.scan import Scan, code_sizes, encode_seconds, scan_seconds
+from nearlab.search.space import Space, fill_in, new_answer, part_of
+from nearlab.search.tree import SpatialTree, build_seconds, step_seconds
+
+ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
+_ALWAYS_THIN = 4  # dimensions in which a tree needs no trial
+_TRIAL_QUERIES = 24
+_WIDEST_TREE = 200
+
+
+class Engine:
+    def __init__(self, space: Space, algorithm: str = "auto") -> None:
+        self.space, self.algorithm = space, algorithm
+        self._lock = threading.Lock()
+        self._sizes = code_sizes(space)
+        self._scans: dict[int, Scan] = {}
+        self._tree: SpatialTree | None = None
+        self._tree_seconds: dict[int, float] = {}  # for one query, by the magnitude of k
+        self._scanned_seconds = 0.0
+        self._coarse_queries = self._coarse_failures = 0
+
+    def __reduce__(self) -> tuple[type["Engine"], tuple[Space, str]]:
+        return Engine, (self.space, self.algorithm)  # codes depend on the CPU
+
+    @property
+    def nbytes(self) -> int:
+        return sum(stage.nbytes for stage in [self._tree, *self._scans.values()] if stage)
+
+    def first_stage(self, n_queries: int, k: int, threads: int) -> Scan | SpatialTree:
+        """The stage that a batch of this size starts in, built if need be."""
+        with self._lock:
+            if self.algorithm == "brute" or (self.algorithm == "auto" and not self._tree_pays(n_queries, k)):
+                too_coarse = self._coarse_failures > 4 + self._coarse_queries // 3
+                return self._scan(self._sizes[-1 if too_coarse else 0], threads)
+            if self._tree is None:
+                self._tree = SpatialTree(self.space, self.algorithm == "ball_tree", threads)
+            return self._tree
+
+    def _scan(self, itemsize: int, threads: int) -> Scan:
+        if itemsize not in self._scans:
+            self._scans[itemsize] = Scan(self.space, itemsize, itemsize != self._sizes[-1], threads)
+        return self._scans[itemsize]
+
+    def _tree_pays(self, n_queries: int, k: int) -> bool:
+        space = self.space
+        if space.geometry.dims > _WIDEST_TREE:
+            return False
+        if self._tree and space.geometry.dims <= _ALWAYS_THIN:
+            return True
+        scan = scan_seconds(space, k, self._sizes[0]) * (3 if n_queries < 3 else 1)
+        # Small batches add up: once scanning has cost as much as a tree, more of the same is likely.
+        self._scanned_seconds += n_queries * scan
+        extra = 0.0 if self._tree else build_seconds(space) - (0 if self._scans else encode_seconds(space))
+        if self._scanned_seconds < extra:
+            return False
+        if space.geometry.dims <= _ALWAYS_THIN:
+            return True
+        if k.bit_length() not in self._tree_seconds:
+            if self._scanned_seconds < 10 * self._trial_seconds():
+                return False
+            self._tree_seconds[k.bit_length()] = self._try_tree(k)
+        return self._scanned_seconds * (1 - self._tree_seconds[k.bit_length()] / scan) > max(extra, 0.0)
+
+    def _trial_size(self) -> int:
+        return min(len(self.space), max(2048, len(self.space) // 32))
+
+    def _trial_seconds(self) -> float:
+        share = self._trial_size() / len(self.space)
+        steps = _TRIAL_QUERIES * self._trial_size() / WIDTH
+        return 1e-4 + share * build_seconds(self.space) + 0.5 * steps * step_seconds(self.space)
+
+    def _try_tree(self, k: int) -> float:
+        """Estimate a query's cost in the full tree from the steps that it takes in a sample's."""
+        space, size = self.space, self._trial_size()
+        share = size / len(space)
+        sample = space.subset(np.arange(size) * len(space) // size)
+        queries = space.points[(2 * np.arange(_TRIAL_QUERIES) + 1) * len(space) // (2 * _TRIAL_QUERIES) - 1]
+        depth = min(k + 1, size)
+        steps = SpatialTree(sample, False, 1).search(queries, new_answer(len(queries), depth, depth), 1)
+        steps_each = steps / len(queries)
+        # A search that reads the whole sample grows with the rows; one that reads little hardly does.
+        growth = min(1.0, 0.1 + 0.8 * math.sqrt(steps_each / (size / 6)))
+        return steps_each / share**growth * step_seconds(space) + k * 3 * space.verify_seconds()
+
+    def search(self, queries: Array, answer: Answer, threads: int) -> None:
+        stage = self.first_stage(len(queries), answer.k, threads)
+        if not (isinstance(stage, Scan) and stage.may_give_up):
+            stage.search(queries, answer, threads)
+            return
+        if not self._coarse_queries and len(queries) > 2048:  # find out early if 8 bits are too few
+            self.search(queries[:240], part_of(answer, 0, 240), threads)
+            self.search(queries[240:], part_of(answer, 240, len(queries)), threads)
+            return
+        stage.search(queries, answer, threads)
+        self._coarse_queries += len(queries)
+        if answer.counts.min() == GAVE_UP:
+            left = np.flatnonzero(answer.counts == GAVE_UP)
+            self._coarse_failures += len(left)
+            with self._lock:
+                finer = self._scan(self._sizes[-1], threads)
+            rest = new_answer(len(left), answer.k, answer.ids.shape[1])
+            finer.search(queries[left], rest, threads)
+            fill_in(answer, left, rest)

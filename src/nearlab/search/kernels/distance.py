@@ -1,0 +1,217 @@
+"""True distances in float64, and the embedding in which filters look for candidates.
+
+Cosine is Euclidean on unit vectors (‖u − v‖² = 2·(1 − cos)) and Mahalanobis is Euclidean after
+whitening. Embedded points only propose candidates: `distance` reads the stored values.
+"""
+
+import math
+from typing import NamedTuple
+
+from nearlab.search.kernels.jit import Array, inlined, kernel, routine
+from nearlab.search.kernels.lanes import WIDTH, Lanes, largest, load, load_stored, maximum, splat, store, total
+
+NORM, COSINE, WHITENED = 0, 1, 2
+EPSILON = 2.0**-52
+SHORTEST = 1e-300  # a shorter vector has no reciprocal length, and counts as zero
+
+
+class Rows(NamedTuple):
+    """A C-ordered uint8, float32 or float64 matrix, as read-only bytes."""
+
+    data: Array
+    itemsize: int
+    dims: int
+
+
+class Geometry(NamedTuple):
+    kind: int
+    p: float  # of the norm between embedded points
+    dims: int  # of an embedded point
+    lengths: Array  # Euclidean: of each fitted row for cosine, of each row of the matrix for whitening
+    centre: Array  # whitening: the mean,
+    whitening: Array  # and the matrix, in the layout that `project` reads
+
+
+@inlined
+def load_row(rows: Rows, row: int, start: int) -> Lanes:
+    return load_stored(rows.data, rows.itemsize, row * rows.dims + start, rows.dims - start)
+
+
+@inlined
+def project(vector: Array, dims: int, matrix: Array, block: int, start: int) -> Lanes:
+    """Sixteen outputs of a matrix product. `matrix[block]` is (dims, 16), and zero before row `start`."""
+    even = odd = splat(0.0)
+    base = block * dims * WIDTH
+    for column in range(start, dims - 1, 2):
+        even = even + splat(vector[column]) * load(matrix, base + column * WIDTH)
+        odd = odd + splat(vector[column + 1]) * load(matrix, base + (column + 1) * WIDTH)
+    if (dims - start) & 1:
+        even = even + splat(vector[dims - 1]) * load(matrix, base + (dims - 1) * WIDTH)
+    return even + odd
+
+
+@routine
+def _norm(vector: Array, dims: int, p: float) -> float:
+    """Any p-norm at any scale. Plain powers come first, since they keep ties between whole numbers."""
+    peak = 0.0
+    for column in range(dims):
+        peak = max(peak, abs(vector[column]))
+    if peak == 0.0 or peak == math.inf:
+        return peak
+    scale = 1.0 if abs(math.log10(peak)) * p < 280.0 else peak
+    powers = 0.0
+    for column in range(dims):
+        powers += (abs(vector[column]) / scale) ** p
+    return scale * powers ** (1.0 / p)
+
+
+@inlined
+def _difference(rows: Rows, row: int, factor: float, other: Array, out: Array) -> float:
+    """Store row·factor − other, and return its sum of squares."""
+    squares = splat(0.0)
+    for start in range(0, rows.dims, WIDTH):
+        gap = load_row(rows, row, start) * splat(factor) - load(other, start)
+        store(out, start, gap)
+        squares = squares + gap * gap
+    return total(squares)
+
+
+@inlined
+def _root(squares: float, vector: Array, dims: int) -> float:
+    return math.sqrt(squares) if 1e-280 < squares < 1e280 else _norm(vector, dims, 2.0)
+
+
+@routine
+def read_row(rows: Rows, row: int, out: Array) -> float:
+    """Copy a row as float64, padded with zeros, and return its Euclidean length."""
+    squares = splat(0.0)
+    for start in range(0, rows.dims, WIDTH):
+        values = load_row(rows, row, start)
+        store(out, start, values)
+        squares = squares + values * values
+    return _root(total(squares), out, rows.dims)
+
+
+@inlined
+def _rescale(vector: Array, dims: int, factor: float, out: Array) -> None:
+    for start in range(0, dims, WIDTH):
+        store(out, start, load(vector, start) * splat(factor))
+
+
+@routine
+def _whiten(whitening: Array, vector: Array, dims: int, out: Array) -> float:
+    squares = splat(0.0)
+    for block in range(len(whitening)):
+        values = project(vector, dims, whitening, block, block * WIDTH)
+        store(out, block * WIDTH, values)
+        squares = squares + values * values
+    return _root(total(squares), out, len(whitening) * WIDTH)
+
+
+@routine
+def measure(
+    geometry: Geometry, rows: Rows, queries: Rows, query: int, ids: Array, count: int, out: Array, scratch: Array
+) -> None:
+    """Write the true distances from one query to the rows `ids[:count]`."""
+    values, unit, gap = scratch[0], scratch[1], scratch[2]
+    length = read_row(queries, query, values)
+    if geometry.kind == COSINE:
+        _rescale(values, rows.dims, 1.0 / length, unit)
+    for place in range(count):
+        row = ids[place]
+        if geometry.kind == COSINE:
+            out[place] = _cosine(rows, row, geometry.lengths[row], values, length, unit, gap)
+        elif geometry.p == 1.0 or geometry.p == math.inf:
+            sums = peaks = splat(0.0)
+            for start in range(0, rows.dims, WIDTH):
+                size = abs(load_row(rows, row, start) - load(values, start))
+                sums, peaks = sums + size, maximum(peaks, size)
+            out[place] = total(sums) if geometry.p == 1.0 else largest(peaks)
+        else:
+            squares = _difference(rows, row, 1.0, values, gap)
+            if geometry.kind == WHITENED:
+                out[place] = _whiten(geometry.whitening, gap, rows.dims, unit)
+            elif geometry.p == 2.0:
+                out[place] = _root(squares, gap, rows.dims)
+            else:
+                out[place] = _norm(gap, rows.dims, geometry.p)
+
+
+@inlined
+def _cosine(rows: Rows, row: int, row_length: float, query: Array, length: float, unit: Array, gap: Array) -> float:
+    if min(row_length, length) < SHORTEST:
+        return 1.0
+    if 1e-280 < row_length * length < 1e280:
+        products = splat(0.0)
+        for start in range(0, rows.dims, WIDTH):
+            products = products + load_row(rows, row, start) * load(query, start)
+        distance = 1.0 - total(products) / (row_length * length)
+        if distance > 0.01:
+            return min(distance, 2.0)
+    # Near zero, 1 − cos cancels and differences do not. Parallel vectors leave only rounding: an exact match.
+    distance = 0.5 * _difference(rows, row, 1.0 / row_length, unit, gap)
+    return min(distance, 2.0) if distance > 1e-29 else 0.0
+
+
+@routine
+def embed(geometry: Geometry, rows: Rows, row: int, is_query: bool, scratch: Array) -> float:
+    """Write a row's embedded point to `scratch[0]`, and return a bound on its rounding error."""
+    point = scratch[0]
+    if geometry.kind == WHITENED:
+        centred = scratch[1]
+        _difference(rows, row, 1.0, geometry.centre, centred)
+        _whiten(geometry.whitening, centred, rows.dims, point)
+        noise = 0.0
+        for column in range(rows.dims):
+            noise += abs(centred[column]) * geometry.lengths[column]
+        return 4.0 * (rows.dims + 2) * EPSILON * noise
+    length = read_row(rows, row, point)
+    if geometry.kind == NORM:
+        return 0.0
+    _rescale(point, rows.dims, 1.0 / length if length >= SHORTEST else 0.0, point)
+    # A zero row lies on an axis of its own, √2 from every unit vector. A zero query stays at the
+    # origin, equally far from all rows, so that no filter can prefer one to another.
+    point[rows.dims] = 1.0 if length < SHORTEST and not is_query else 0.0
+    return (rows.dims + 64) * EPSILON
+
+
+@inlined
+def embedded_distance(geometry: Geometry, distance: float) -> float:
+    return math.sqrt(2.0 * distance) if geometry.kind == COSINE else distance
+
+
+@kernel
+def measure_lengths(rows: Rows, start: int, stop: int, out: Array, scratch: Array) -> None:
+    for row in range(start, stop):
+        out[row] = read_row(rows, row, scratch[0])
+
+
+@kernel
+def project_rows(
+    rows: Rows, start: int, stop: int, centre: Array, matrix: Array, triangular: bool, out: Array, scratch: Array
+) -> None:
+    """out = (rows − centre) @ matrix. Unlike BLAS, it gives a row the same bits in any batch."""
+    batch = len(scratch) - 1
+    for base in range(start, stop, batch):
+        size = min(batch, stop - base)
+        for row in range(size):
+            _difference(rows, base + row, 1.0, centre, scratch[row])
+        for block in range(len(matrix)):
+            for row in range(size):
+                skipped = block * WIDTH if triangular else 0
+                store(scratch[batch], 0, project(scratch[row], rows.dims, matrix, block, skipped))
+                for lane in range(min(WIDTH, out.shape[1] - block * WIDTH)):
+                    out[base + row, block * WIDTH + lane] = scratch[batch, lane]
+
+
+@kernel
+def embed_as_float32(
+    geometry: Geometry, rows: Rows, is_query: bool, centre: Array, scale: float, out: Array, scratch: Array
+) -> None:
+    """Points for a float32 library: centred and scaled in float64, and clipped so that squares stay finite."""
+    point = scratch[0]
+    for row in range(len(out)):
+        embed(geometry, rows, row, is_query, scratch)
+        target = out[row]
+        for column in range(geometry.dims):
+            target[column] = min(max((point[column] - centre[column]) * scale, -1e15), 1e15)

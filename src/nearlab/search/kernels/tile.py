@@ -1,0 +1,211 @@
+"""The block product: a few queries against a panel of rows, on integer codes, held in registers.
+
+This is the only code that differs between CPUs. A 32-bit word holds four 8-bit or two 16-bit codes
+of one point, and a panel interleaves the words of `PANEL` rows, so that each lane follows one row.
+
+Between rounded points q and x, with `size` and `step` as `codes.py` stores them:
+
+    Euclidean²  = size_q + size_x − 2·step_q·step_x·Σ q·x
+    Manhattan   = size_q + size_x − 2·Σ min(q, x)             since |a − b| = a + b − 2·min(a, b)
+    Chebyshev   = max |q − x|
+    Minkowski   = (Σ |q − x|ᵖ)^(1/p), to within POWER_ERROR
+
+A row passes when that distance is at most reach_q + error_x.
+"""
+
+from typing import Any
+
+import llvmlite.binding
+import numpy as np
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic
+
+from nearlab.search.kernels.lanes import F32, I8, I16, I32, I64, call, larger, pick, pointer, repeat
+
+_FEATURES = set((get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
+_AVX2 = "+avx2" in _FEATURES or config.CPU_NAME in ("haswell", "x86-64-v3")
+_LANES = 16 if "+avx512bw" in _FEATURES else 8 if _AVX2 else 4
+_X86 = llvmlite.binding.get_process_triple().startswith("x86_64")
+HAS_BYTE_PRODUCT = ("+avx512vnni" if _LANES == 16 else "+avxvnni") in _FEATURES
+
+HEIGHT = 6  # queries in a tile
+_VECTORS = 4 if _LANES == 16 else 2  # as many accumulators as the registers hold
+PANEL = _LANES * _VECTORS
+
+EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI = range(4)
+SIZE, STEP, REACH, BIAS = range(4)  # terms of a query; a row has the first three, with its error as REACH
+POWER_ERROR = 1e-3
+LARGEST_POWER = 12.0  # beyond it, powers of 16-bit differences leave float32
+
+_INTS, _FLOATS = ir.VectorType(I32, _LANES), ir.VectorType(F32, _LANES)
+
+
+def _filled(kind: Any, value: float) -> Any:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+def _multiply_add(builder: Any, sums: Any, row: Any, query: Any) -> Any:
+    """Add the products of each word's codes to its lane. 8-bit rows are unsigned, all else signed."""
+    if row.type.element == I8:
+        if llvmlite.binding.llvm_version_info < (22,):  # declared on words until then
+            row, query = builder.bitcast(row, _INTS), builder.bitcast(query, _INTS)
+        return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * _LANES}", _INTS, sums, row, query)
+    if _X86:
+        name = {16: "avx512.pmaddw.d.512", 8: "avx2.pmadd.wd", 4: "sse2.pmadd.wd"}[_LANES]
+        return builder.add(sums, call(builder, f"llvm.x86.{name}", _INTS, row, query))
+    return portable_multiply_add(builder, sums, row, query)
+
+
+def portable_multiply_add(builder: Any, sums: Any, row: Any, query: Any) -> Any:
+    wide = ir.VectorType(I32, 2 * _LANES)
+    products = builder.mul(builder.sext(row, wide), builder.sext(query, wide))
+    even, odd = (pick(builder, products, range(start, 2 * _LANES, 2)) for start in (0, 1))
+    return builder.add(sums, builder.add(even, odd))
+
+
+def _extreme(builder: Any, comparison: str, left: Any, right: Any) -> Any:
+    return builder.select(builder.icmp_unsigned(comparison, left, right), left, right)
+
+
+def _fused(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+    return call(builder, f"llvm.fmuladd.v{_LANES}f32", _FLOATS, left, right, addend)
+
+
+def _polynomial(builder: Any, function: Any, domain: list[float], degree: int, x: Any) -> Any:
+    series = np.polynomial.Chebyshev.interpolate(function, degree, domain)
+    highest, *others = (float(term) for term in series.convert(kind=np.polynomial.Polynomial).coef[::-1])
+    value = _filled(_FLOATS, highest)
+    for term in others:
+        value = _fused(builder, value, x, _filled(_FLOATS, term))
+    return value
+
+
+def _power(builder: Any, x: Any, exponent: Any, shift: Any) -> Any:
+    """2^(exponent·log₂x + shift), from the float's own exponent and a polynomial on its mantissa."""
+    bits = builder.bitcast(x, _INTS)
+    whole = builder.sitofp(builder.lshr(bits, _filled(_INTS, 23)), _FLOATS)
+    mantissa = builder.or_(builder.and_(bits, _filled(_INTS, 0x7FFFFF)), _filled(_INTS, 0x3F800000))
+    fraction = _polynomial(builder, lambda m: np.log2(m) - 127, [1, 2], 4, builder.bitcast(mantissa, _FLOATS))
+    biased = _fused(builder, builder.fadd(whole, fraction), exponent, builder.fadd(shift, _filled(_FLOATS, 127)))
+    biased = larger(builder, biased, _filled(_FLOATS, 1))
+    floor = builder.fptosi(biased, _INTS)
+    rest = _polynomial(builder, np.exp2, [0, 1], 3, builder.fsub(biased, builder.sitofp(floor, _FLOATS)))
+    return builder.fmul(rest, builder.bitcast(builder.shl(floor, _filled(_INTS, 23)), _FLOATS))
+
+
+def _split_words(builder: Any, words: Any, itemsize: int) -> list[Any]:
+    """Each of a word's unsigned codes, as floats."""
+    words, bits = builder.bitcast(words, _INTS), 8 * itemsize
+    shifted = (builder.lshr(words, _filled(_INTS, shift)) for shift in range(0, 32, bits))
+    return [builder.sitofp(builder.and_(part, _filled(_INTS, 2**bits - 1)), _FLOATS) for part in shifted]
+
+
+def _accumulate(builder: Any, norm: int, itemsize: int, sums: Any, row: Any, query: Any, p: Any) -> Any:
+    codes = ir.VectorType(I8 if itemsize == 1 else I16, 4 * _LANES // itemsize)
+    row, query = builder.bitcast(row, codes), builder.bitcast(query, codes)
+    if norm == EUCLIDEAN:
+        return _multiply_add(builder, sums, row, query)
+    low = _extreme(builder, "<", row, query)
+    if norm == MANHATTAN:
+        return _multiply_add(builder, sums, low, _filled(codes, 1))
+    gap = builder.sub(_extreme(builder, ">", row, query), low)
+    if norm == CHEBYSHEV:
+        return builder.bitcast(_extreme(builder, ">", builder.bitcast(sums, codes), gap), _INTS)
+    powers = builder.bitcast(sums, _FLOATS)
+    for part in _split_words(builder, gap, itemsize):  # in units of 2⁸, which centres them in float32's range
+        powers = builder.fadd(powers, _power(builder, part, p, builder.fmul(p, _filled(_FLOATS, -8))))
+    return builder.bitcast(powers, _INTS)
+
+
+def _distance(builder: Any, norm: int, itemsize: int, sums: Any, row: list[Any], query: list[Any], p: Any) -> Any:
+    if norm == MINKOWSKI:
+        root = builder.fdiv(_filled(_FLOATS, 1), p)
+        return _power(builder, builder.bitcast(sums, _FLOATS), root, _filled(_FLOATS, 8))
+    if norm == CHEBYSHEV:
+        peak, *others = _split_words(builder, sums, itemsize)
+        for part in others:
+            peak = larger(builder, peak, part)
+        return peak
+    products = builder.fmul(builder.sitofp(sums, _FLOATS), row[STEP])
+    twice = builder.fmul(query[STEP], _filled(_FLOATS, -2))
+    return _fused(builder, products, twice, builder.fadd(row[SIZE], query[SIZE]))
+
+
+def _emit_tile(builder: Any, norm: int, itemsize: int, height: int, operands: list[Any]) -> Any:
+    query_words, query_terms, row_words, row_terms, distances, masks, n_words, p = operands
+    p = repeat(builder, p, _LANES)
+
+    def of_query(data: Any, position: Any) -> Any:
+        return repeat(builder, builder.load(builder.gep(data, [position])), _LANES)
+
+    def of_rows(data: Any, line: Any, vector: int) -> Any:
+        position = builder.add(builder.mul(line, I64(PANEL)), I64(vector * _LANES))
+        return builder.load(pointer(builder, data, data.type.pointee, position, _LANES), align=4)
+
+    sums = []
+    for query in range(height):
+        bias = builder.bitcast(of_query(query_terms, I64(4 * query + BIAS)), _INTS)
+        sums.append([cgutils.alloca_once_value(builder, bias) for _ in range(_VECTORS)])
+    with cgutils.for_range(builder, n_words) as loop:
+        rows = [of_rows(row_words, loop.index, vector) for vector in range(_VECTORS)]
+        for query in range(height):
+            word = of_query(query_words, builder.add(builder.mul(n_words, I64(query)), loop.index))
+            for row, cell in zip(rows, sums[query], strict=True):
+                builder.store(_accumulate(builder, norm, itemsize, builder.load(cell), row, word, p), cell)
+
+    hit_queries = I64(0)
+    for query in range(height):
+        terms, mask = [of_query(query_terms, I64(4 * query + term)) for term in (SIZE, STEP, REACH)], I64(0)
+        for vector, cell in enumerate(sums[query]):
+            row = [of_rows(row_terms, I64(term), vector) for term in (SIZE, STEP, REACH)]
+            distance = _distance(builder, norm, itemsize, builder.load(cell), row, terms, p)
+            target = pointer(builder, distances, F32, I64(query * PANEL + vector * _LANES), _LANES)
+            builder.store(distance, target, align=4)
+            reach = builder.fadd(terms[REACH], row[REACH])
+            reach = builder.fmul(reach, reach) if norm == EUCLIDEAN else reach
+            passed = builder.bitcast(builder.fcmp_ordered("<=", distance, reach), ir.IntType(_LANES))
+            mask = builder.or_(mask, builder.shl(builder.zext(passed, I64), I64(vector * _LANES)))
+        builder.store(mask, builder.gep(masks, [I64(query)]))
+        hit = builder.zext(builder.icmp_unsigned("!=", mask, I64(0)), I64)
+        hit_queries = builder.or_(hit_queries, builder.shl(hit, I64(query)))
+    return hit_queries
+
+
+def has_product(norm: int, itemsize: int) -> bool:
+    return itemsize == 2 or norm == CHEBYSHEV or (HAS_BYTE_PRODUCT and norm != MINKOWSKI)
+
+
+def tallest_tile(norm: int) -> int:
+    return 1 if norm == MINKOWSKI else HEIGHT  # the polynomials need the registers
+
+
+@intrinsic
+def compare_tile(_: Any, shape: Any, arrays: Any, p: Any) -> Any:
+    """Compare `height` queries with a panel, and return a bit for each query that a row passed.
+
+    `shape` is (norm, itemsize, height, words in a point). `arrays` holds the words and terms of the
+    queries, those of the panel, and two outputs: (height, PANEL) distances, and a mask for each query.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        *wanted, n_words = cgutils.unpack_tuple(builder, arguments[0])
+        pairs = zip(arrays, cgutils.unpack_tuple(builder, arguments[1]), strict=True)
+        operands = [context.make_array(kind)(context, builder, array).data for kind, array in pairs]
+        key = builder.add(builder.mul(wanted[0], I64(64)), builder.add(builder.mul(wanted[1], I64(16)), wanted[2]))
+        result, done = cgutils.alloca_once_value(builder, I64(0)), builder.append_basic_block()
+        switch = builder.switch(key, done)
+        for norm in (EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI):
+            for itemsize in (size for size in (1, 2) if has_product(norm, size)):
+                for height in sorted({1, tallest_tile(norm)}):
+                    builder.position_at_end(builder.append_basic_block())
+                    switch.add_case(I64(64 * norm + 16 * itemsize + height), builder.block)
+                    hits = _emit_tile(builder, norm, itemsize, height, [*operands, n_words, arguments[2]])
+                    builder.store(hits, result)
+                    builder.branch(done)
+        builder.position_at_end(done)
+        return builder.load(result)
+
+    return types.int64(types.UniTuple(types.int64, 4), arrays, types.float32), generate

@@ -1,0 +1,140 @@
+"""Brute force on integer codes."""
+
+import math
+
+import numpy as np
+
+from nearlab.search.arrays import aligned, as_rows, padded
+from nearlab.search.kernels import tile
+from nearlab.search.kernels.codes import Coding, Panels, encode_panels
+from nearlab.search.kernels.jit import Array
+from nearlab.search.kernels.scan import Block, scan
+from nearlab.search.kernels.selection import GAVE_UP, Answer, pool_capacity
+from nearlab.search.space import Space, new_answer, part_of
+from nearlab.search.threads import WORTH_A_THREAD, in_pieces
+
+_BLOCK_BYTES = 400_000  # the queries in progress share the L2 cache with one panel
+_MOST_SLOTS = 240
+_UNLIMITED = 2**62
+
+
+def tile_norm(p: float) -> int:
+    if p > tile.LARGEST_POWER:
+        return tile.CHEBYSHEV
+    return {1.0: tile.MANHATTAN, 2.0: tile.EUCLIDEAN}.get(p, tile.MINKOWSKI)
+
+
+def code_sizes(space: Space) -> list[int]:
+    """The bytes a code may take here, coarsest first."""
+    return [size for size in (1, 2) if tile.has_product(tile_norm(space.geometry.p), size)]
+
+
+def scan_seconds(space: Space, k: int, itemsize: int) -> float:
+    """The rough cost of one query of a batch, on one thread."""
+    slowdown = (1.0, 1.2, 2.0, 25.0)[tile_norm(space.geometry.p)]
+    pair = (0.05 + 0.0022 * space.geometry.dims * itemsize * slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
+    return len(space) * pair + k * (math.log2(len(space) / k + 1) * 1.5e-8 + 1.5 * space.verify_seconds())
+
+
+def encode_seconds(space: Space) -> float:
+    return len(space) * (2.5e-8 + 5e-10 * space.geometry.dims)
+
+
+def choose_coding(space: Space, itemsize: int) -> Coding:
+    (centre, spread), p, dims = space.location, space.geometry.p, space.geometry.dims
+    norm = tile_norm(p)
+    if norm == tile.EUCLIDEAN:  # each point has its own step, so the box only keeps float32 finite
+        return Coding(norm, itemsize, p, centre, spread, -1e12, 1e12, 1.0, 1.0)
+    top = 255 if itemsize == 1 else min(32767, (2**31 - 1) // dims)
+    half, origin = spread * (3 if itemsize == 1 else 100), np.zeros_like(centre)
+    if 0 < space.high - space.low <= 2 * half:
+        half, origin[:dims] = (space.high - space.low) / 2, space.low
+    else:  # outliers are clipped, not left to coarsen the grid
+        origin[:dims] = centre[:dims] - half
+    error = tile.POWER_ERROR + dims * 2.0**-23 if norm == tile.MINKOWSKI else 0.0
+    stretch = dims ** (1 / p) if norm == tile.CHEBYSHEV else 1.0  # ‖x‖∞ ≤ ‖x‖ₚ ≤ d^(1/p)·‖x‖∞
+    unit = max(2 * half / top, 1e-300)
+    return Coding(norm, itemsize, p, origin, unit, 0.0, float(top), 1 / (1 + error), stretch * (1 + error))
+
+
+class Scan:
+    """Every point's codes, in panels. With `may_give_up`, finer codes stand behind these."""
+
+    def __init__(self, space: Space, itemsize: int, may_give_up: bool, threads: int) -> None:
+        self.space, self.may_give_up = space, may_give_up
+        self.coding = choose_coding(space, itemsize)
+        n_panels, self.n_words = -(-len(space) // tile.PANEL), -(-space.geometry.dims * itemsize // 4)
+        # In file order, sorted data would tighten the limit one row at a time, and all would pass it.
+        stride = round(n_panels * 0.618)
+        while math.gcd(stride, n_panels) != 1:
+            stride += 1
+        self.panels = Panels(
+            aligned((n_panels, self.n_words, tile.PANEL), np.int32),
+            aligned((n_panels, 3, tile.PANEL), np.float32),
+            np.empty((n_panels, tile.PANEL)),
+            np.arange(0, n_panels * stride, stride) % n_panels * tile.PANEL,
+        )
+
+        def encode(start: int, stop: int) -> None:
+            scratch = self._code_scratch(), space.scratch()
+            encode_panels(space.geometry, self.coding, space.rows, self.panels, start, stop, *scratch)
+
+        in_pieces(encode, n_panels, encode_seconds(space), threads)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.panels)
+
+    def _code_scratch(self) -> Array:
+        return np.empty(padded(self.n_words), np.int32)
+
+    def _run(self, queries: Array, panels: Panels, answer: Answer, slots: int, stop: Array) -> None:
+        blocks = -(-len(queries) // slots)
+        slots = -(-len(queries) // blocks)
+        lines = -(-slots // tile.HEIGHT) * tile.HEIGHT
+        terms = np.zeros((lines, 4), np.float32)
+        block = Block(
+            np.zeros((lines, self.n_words), np.int32),
+            terms,
+            terms.view(np.int32),
+            np.empty((lines, 2)),
+            self._code_scratch(),
+            np.empty((tile.HEIGHT, tile.PANEL), np.float32),
+            np.empty(tile.HEIGHT, np.int64),
+        )
+        space, capacity = self.space, pool_capacity(answer.ids.shape[1])
+        pool = space.new_pool(min(lines, len(queries)), capacity)
+        # A verification costs about as much as scanning 64 rows.
+        budget = len(panels.words) * tile.PANEL // 64 + 2 * capacity if self.may_give_up else _UNLIMITED
+        scan(space.geometry, space.rows, as_rows(queries), self.coding, panels, block, pool, answer, budget, stop)
+
+    def search(self, queries: Array, answer: Answer, threads: int) -> None:
+        stop, width = np.zeros(1, np.uint8), answer.ids.shape[1]
+        tiles = min(_MOST_SLOTS, _BLOCK_BYTES // (4 * self.n_words + 24 * width)) // tile.HEIGHT
+        slots = max(tiles, 4 if width < 10_000 else 1) * tile.HEIGHT
+        reading = self.panels.words.nbytes * 2e-11
+        seconds = len(queries) * scan_seconds(self.space, answer.k, self.coding.itemsize) + reading
+        few = len(queries) < 4 * tile.HEIGHT * threads and 64 * width * threads < len(self.space)
+        if threads > 1 and few and reading > WORTH_A_THREAD:
+            self._share_rows(queries, answer, seconds, threads, stop)
+            return
+
+        def work(start: int, end: int) -> None:
+            self._run(queries[start:end], self.panels, part_of(answer, start, end), slots, stop)
+
+        in_pieces(work, len(queries), seconds, threads, slots, stop)
+
+    def _share_rows(self, queries: Array, answer: Answer, seconds: float, threads: int, stop: Array) -> None:
+        """A few queries are limited by memory, so each thread reads a share of the rows."""
+        n_panels, width = len(self.panels.words), answer.ids.shape[1]
+
+        def work(start: int, end: int) -> Answer:
+            share = new_answer(len(queries), answer.k, width)
+            share.ids.fill(-1)
+            self._run(queries, Panels(*(array[start:end] for array in self.panels)), share, len(queries), stop)
+            return share
+
+        shares = in_pieces(work, n_panels, seconds, threads, n_panels, stop)
+        self.space.rerank(queries, np.concatenate([share.ids for share in shares], axis=1), answer)
+        for share in shares:
+            answer.counts[share.counts == GAVE_UP] = GAVE_UP

@@ -1,0 +1,109 @@
+"""One pool of threads for all serial kernels."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from joblib import cpu_count
+
+from nearlab.errors import InputError
+from nearlab.search.kernels.jit import Array
+
+Result = TypeVar("Result")
+
+WORTH_A_THREAD = 150e-6  # seconds of work that repay waking one
+_WORTH_WAITING = 0.01  # from here on the caller only waits, so that Ctrl-C reaches it at once
+_PIECE = 0.05
+NEVER_STOP = np.zeros(1, np.uint8)
+
+_limit: int | None = None
+
+
+@cache
+def _cores() -> int:
+    return int(cpu_count())
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(32, 2 * _cores()), thread_name_prefix="nearlab")
+
+
+if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def thread_count(n_jobs: Any = -1) -> int:
+    """As in scikit-learn: None is one thread, −1 every core, −2 all but one."""
+    if n_jobs is None:
+        return 1
+    if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
+        raise InputError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}.")
+    available = min(_limit or _cores(), _cores())
+    return max(1, available + 1 + int(n_jobs)) if n_jobs < 0 else min(int(n_jobs), _limit or 2 * _cores())
+
+
+@contextmanager
+def thread_limit(threads: int | None) -> Iterator[None]:
+    """Hold nearlab, and the BLAS and OpenMP libraries under it, to a number of threads."""
+    global _limit
+    if threads is None:
+        yield
+        return
+    from threadpoolctl import threadpool_limits
+
+    previous, _limit = _limit, threads
+    try:
+        with threadpool_limits(threads):
+            yield
+    finally:
+        _limit = previous
+
+
+def in_pieces(
+    work: Callable[[int, int], Result],
+    size: int,
+    seconds: float,
+    threads: int,
+    least: int = 1,
+    stop: Array | None = None,
+) -> list[Result]:
+    """Call `work(start, stop)` over `range(size)`, and return the results in order.
+
+    `seconds` is a rough cost on one thread. A piece is at least `least` long, unless that would
+    idle a thread. On an error or Ctrl-C, no new piece starts and `stop[0]` is set for kernels to see.
+    """
+    threads = min(threads, size, int(seconds / WORTH_A_THREAD))
+    if threads <= 1 and seconds < _WORTH_WAITING:
+        return [work(0, size)]
+    threads = max(threads, 1)
+    rounds = max(min(int(seconds / threads / 1e-3), 8), int(seconds / threads / _PIECE))
+    n_pieces = threads * max(1, min(rounds, size // (least * threads)))
+    results: list[Any] = [None] * n_pieces
+    pieces, failed = iter(range(n_pieces)), threading.Event()
+
+    def take_pieces() -> None:
+        for piece in pieces:
+            if failed.is_set():
+                return
+            results[piece] = work(size * piece // n_pieces, size * (piece + 1) // n_pieces)
+
+    joins_in = seconds < _WORTH_WAITING
+    futures = [_pool().submit(take_pieces) for _ in range(threads - joins_in)]
+    try:
+        if joins_in:
+            take_pieces()
+        for future in futures:
+            if not (joins_in and future.cancel()):
+                future.result()
+    except BaseException:
+        failed.set()
+        if stop is not None:
+            stop[0] = 1
+        raise
+    return results

@@ -1,0 +1,94 @@
+"""KD-trees and ball trees."""
+
+import math
+
+import numpy as np
+
+from nearlab.search.arrays import as_rows
+from nearlab.search.kernels import tree as kernels
+from nearlab.search.kernels.jit import Array
+from nearlab.search.kernels.lanes import WIDTH
+from nearlab.search.kernels.selection import Answer, pool_capacity
+from nearlab.search.space import Space, part_of
+from nearlab.search.threads import in_pieces
+
+
+def build_seconds(space: Space) -> float:
+    """The rough cost of building a tree, on one thread."""
+    levels = max(1.0, math.log2(len(space) / 32))
+    return len(space) * (1e-8 + (levels + 4) * (0.8 + 0.3 * space.geometry.dims) * 1e-9)
+
+
+def step_seconds(space: Space) -> float:
+    """The rough cost of one step of a search: a box, or 16 rows."""
+    return (5 + 0.8 * space.geometry.dims) * 1e-9
+
+
+class SpatialTree:
+    def __init__(self, space: Space, balls: bool, threads: int) -> None:
+        self.space = space
+        n, dims, p = len(space), space.geometry.dims, space.geometry.p
+        # Other norms are searched under the nearest plain one: ‖x‖_b ≤ ‖x‖_a ≤ d^(1/a − 1/b)·‖x‖_b for a ≤ b.
+        plain = min((1.0, 2.0, math.inf), key=lambda norm: abs(1 / norm - 1 / p))
+        ratio = dims ** (1 / p - 1 / plain)
+        unit = 2.0 ** math.frexp(max(-space.low, space.high, 1e-300))[1]
+        # Each branch of the crown has a range of nodes to itself, so branches grow in parallel.
+        branch_size = max(n // (4 * threads), 4096)
+        crown = 2 * (kernels.STACK * (n // branch_size + 1) if n > branch_size else 0) + 1
+        n_nodes = crown + 2 * (n // kernels.SMALLEST_LEAF)
+        self.tree = tree = kernels.Tree(
+            np.empty((dims, (n + 2 * WIDTH) | 8)),  # a stride of 2ⁿ would put all columns in one cache set
+            np.empty(n, np.int32),
+            np.empty((n_nodes, 4), np.int32),
+            np.empty((n_nodes, dims, 2)),
+            np.empty(n_nodes if balls else 0),
+            plain,
+            unit,
+            min(ratio, 1.0) * (1 - 1e-9),
+            max(ratio, 1.0) * (1 + 1e-9),
+        )
+        tree.columns[:, n:] = 0.0
+
+        def fill(start: int, stop: int) -> float:
+            return kernels.fill_columns(space.geometry, space.rows, tree, start, stop, space.scratch())
+
+        self.noise = max(in_pieces(fill, n, n * (8 + dims) * 1e-9, threads))
+        self._grow(branch_size, crown, threads)
+
+    def _grow(self, branch_size: int, crown: int, threads: int) -> None:
+        tree, moves = self.tree, np.empty(len(self.space), np.int32)
+
+        def grow(root: int, free: int, leaf_size: int) -> int:
+            return kernels.grow(tree, root, free, leaf_size, moves, np.empty(kernels.STACK, np.int64))
+
+        def grow_branches(start: int, stop: int) -> int:
+            used = 0
+            for root in branches[start:stop]:
+                free = crown + 2 * (int(tree.nodes[root, kernels.START]) // kernels.SMALLEST_LEAF)
+                end = grow(root, free, kernels.LEAF)
+                kernels.enclose(tree, free, end, np.empty(len(tree.columns)))
+                used += end - free
+            return used
+
+        tree.nodes[0] = 0, len(moves), 0, 0
+        top = grow(0, 1, branch_size)
+        branches = np.flatnonzero(tree.nodes[:top, kernels.CHILD] == 0).tolist()
+        n_nodes = top + sum(in_pieces(grow_branches, len(branches), build_seconds(self.space), threads))
+        kernels.enclose(tree, 0, top, np.empty(len(tree.columns)))
+        self.nbytes = tree.columns.nbytes + tree.ids.nbytes + n_nodes * (tree.boxes[0].nbytes + 16)
+
+    def search(self, queries: Array, answer: Answer, threads: int) -> int:
+        """Returns the steps taken."""
+        space, stop = self.space, np.zeros(1, np.uint8)
+
+        def work(start: int, end: int) -> int:
+            pool = space.new_pool(1, pool_capacity(answer.ids.shape[1]))
+            rows, part = as_rows(queries[start:end]), part_of(answer, start, end)
+            scratch = np.empty((kernels.STACK, 2)), space.scratch()
+            return kernels.descend(
+                space.geometry, space.rows, rows, self.tree, self.noise, pool, part, *scratch, stop
+            )
+
+        steps = min(len(space) / WIDTH, 20 * 1.5 ** min(space.geometry.dims, 50))
+        seconds = len(queries) * (steps * step_seconds(space) + answer.k * 3 * space.verify_seconds())
+        return sum(in_pieces(work, len(queries), seconds, threads, stop=stop))
