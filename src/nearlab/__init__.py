@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearlab.errors import InputError
     from nearlab.evaluation.estimators import KNNClassifierCV, KNNRegressorCV
-    from nearlab.models.estimators import KNNClassifier, KNNRegressor
+    from nearlab.models.estimators import KNNClassifier, KNNRegressor, load
     from nearlab.models.transformer import KNNTransformer
+    from nearlab.report.explanation import plot_explanation
     from nearlab.search.annoy_index import AnnoyIndex
     from nearlab.search.exact import ExactIndex
     from nearlab.search.faiss_index import FaissIndex
     from nearlab.search.index import NeighborIndex
-
-    from nearlab.models.estimators import load  # isort: skip
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +27,7 @@ __all__ = [
     "KNNTransformer",
     "NeighborIndex",
     "load",
+    "plot_explanation",
 ]
 
 # Names load on first use, so that `nearlab --help` does not wait for Numba and scikit-learn.
@@ -43,6 +43,7 @@ _HOMES = {
     "KNNTransformer": "models.transformer",
     "NeighborIndex": "search.index",
     "load": "models.estimators",
+    "plot_explanation": "report.explanation",
 }
 
 

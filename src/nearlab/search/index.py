@@ -1,6 +1,6 @@
 """The interface that every backend stands behind."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -81,6 +81,20 @@ class NeighborIndex(BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, *, copy: bool = True) -> Self:
         """Index the rows of X, (n_rows, n_columns). With `copy=False`, X must not change afterwards."""
+        return self._fit(X, copy, self._build)
+
+    def export(self) -> tuple[dict[str, Any], Array | None]:
+        """Settings and bytes that spare `restore` from building again."""
+        return {}, None
+
+    def restore(self, X: Array, state: dict[str, Any], data: Array | None) -> Self:
+        """Like `fit(X, copy=False)`, given what `export` returned for the same rows."""
+        return self._fit(X, False, lambda: self._reopen(state, data))
+
+    def _reopen(self, state: dict[str, Any], data: Array | None) -> None:
+        self._build()
+
+    def _fit(self, X: Any, copy: bool, build: Callable[[], None]) -> Self:
         metric, threads = self.check_parameters(), thread_count(self.n_jobs)
         matrix = check_matrix(X, "X", threads, copy)
         if not len(matrix.values):
@@ -90,7 +104,7 @@ class NeighborIndex(BaseEstimator):
         self.space_ = Space(matrix, metric, threads)
         self._engine = Engine(self.space_)
         try:
-            self._build()
+            build()
         except BaseException:
             del self.space_  # half an index must not answer
             raise
@@ -141,11 +155,11 @@ class NeighborIndex(BaseEstimator):
             self._nearest(values, answer)
         return self._as_rows(answer, int(k))
 
-    def neighborhoods(self, queries: Any, k: int) -> Iterator[Neighborhoods]:
-        """Like `search`, but with every point that ties with the k-th, in blocks of bounded size."""
+    def neighborhoods(self, queries: Any, k: int, ties: bool = True) -> Iterator[Neighborhoods]:
+        """Like `search`, in blocks of bounded size. With `ties`, every point that ties with the k-th is kept."""
         depth = self._check_depth(k)
         values = self._check_queries(queries)
-        pending, width = np.arange(len(values)), depth + depth // 2 + 16
+        pending, width = np.arange(len(values)), depth + (depth // 2 + 32 if ties else 0)
         while len(pending):
             width, unfinished = min(width, len(self.space_)), []
             step = max(1, _BLOCK_CELLS // width)
@@ -153,13 +167,14 @@ class NeighborIndex(BaseEstimator):
                 block = pending[start : start + step]
                 answer = new_answer(len(block), depth, width)
                 self._nearest(values if len(block) == len(values) else values[block], answer)
-                if width < len(self.space_) and self.is_exact and answer.counts.max() == width:
+                if ties and width < len(self.space_) and self.is_exact and answer.counts.max() == width:
                     whole = answer.counts < width
                     unfinished.append(block[~whole])
-                    yield Neighborhoods(block[whole], *(array[whole] for array in answer[1:]))
+                    if whole.any():
+                        yield Neighborhoods(block[whole], *(array[whole] for array in answer[1:]))
                 else:
                     yield Neighborhoods(block, *answer[1:])
-            pending, width = np.concatenate([pending[:0], *unfinished]), 8 * width
+            pending, width = np.concatenate(unfinished) if unfinished else pending[:0], 8 * width
 
     def prepare(self, k: int, n_queries: int = 1_000_000) -> Self:
         """Do now what the first such search would: build lazy structures, or tune the effort."""
@@ -170,11 +185,25 @@ class NeighborIndex(BaseEstimator):
         """What a search for k rows resolves to."""
         return {}
 
+    def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
+        """One thread's time to fit and search, within a small factor, for a plan's estimate."""
+        metric = self.check_parameters()
+        pair = 5e-11 + dims * 2.6e-12 * (50 if metric.name == "minkowski" else 1)
+        reached = min(n_rows, 3000 * 1.5**dims) if dims < 16 else n_rows
+        return n_rows * (dims + 100) * 1.5e-9 + n_queries * (reached * pair + k * (1.5e-7 + dims * 5e-10))
+
     @property
     def nbytes(self) -> int:
         """The memory that the index holds, its rows included."""
-        return self.space_.points.nbytes + self._engine.nbytes
+        return self.space_.points.nbytes + (self._engine.nbytes if self.is_exact else 0)
 
 
 class UnsupportedError(InputError):
     """Valid settings that this backend cannot combine."""
+
+
+def without_own(distances: Array, ids: Array, own: Array) -> tuple[Array, Array]:
+    """Drop each query's own row by its id, since among duplicates it need not come first; or else the last."""
+    is_own = ids == own[:, None]
+    is_own[~is_own.any(axis=1), -1] = True
+    return distances[~is_own].reshape(len(ids), -1), ids[~is_own].reshape(len(ids), -1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearlab.errors import check_choice, check_number
-from nearlab.search.arrays import as_rows, padded
+from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels.distance import project_rows
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.lanes import WIDTH
@@ -39,14 +39,18 @@ class Projection:
         self.centre[:dims] = centre
         wide = np.zeros((dims, -(-self.n_outputs // WIDTH) * WIDTH))
         wide[:, : self.n_outputs] = matrix
-        self.blocks = np.ascontiguousarray(wide.reshape(dims, -1, WIDTH).transpose(1, 0, 2))
+        self.blocks = aligned((wide.shape[1] // WIDTH, dims, WIDTH), matrix.dtype)
+        self.blocks[:] = wide.reshape(dims, -1, WIDTH).transpose(1, 0, 2)
         self.triangular = not np.triu(matrix, 1).any()
+
+    def matrix(self) -> Array:
+        return self.blocks.transpose(1, 0, 2).reshape(self.blocks.shape[1], -1)[:, : self.n_outputs]
 
     def __call__(self, values: Array, threads: int) -> Array:
         out, rows = np.empty((len(values), self.n_outputs)), as_rows(values)
 
         def work(start: int, stop: int) -> None:
-            scratch = np.empty((min(stop - start, 32) + 2, len(self.centre)))
+            scratch = np.zeros((min(-(-(stop - start) // 4) * 4, 32) + 1, len(self.centre)))
             project_rows(rows, start, stop, self.centre, self.blocks, self.triangular, out, scratch)
 
         in_pieces(work, len(values), values.size * self.n_outputs * 3e-11, threads)

@@ -7,11 +7,14 @@ whitening. Embedded points only propose candidates: `distance` reads the stored 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from nearlab.search.kernels.jit import Array, inlined, kernel, routine
-from nearlab.search.kernels.lanes import WIDTH, Lanes, largest, load, load_stored, maximum, splat, store, total
+from nearlab.search.kernels.lanes import WIDTH, Lanes, largest, load, load_stored, maximum, multiply_add, prefetch, splat, store, total
 
 NORM, COSINE, WHITENED = 0, 1, 2
 EPSILON = 2.0**-52
+_FETCHED = 4096  # bytes of a row to ask for early; the hardware follows on from there
 SHORTEST = 1e-300  # a shorter vector has no reciprocal length, and counts as zero
 
 
@@ -29,7 +32,7 @@ class Geometry(NamedTuple):
     dims: int  # of an embedded point
     lengths: Array  # Euclidean: of each fitted row for cosine, of each row of the matrix for whitening
     centre: Array  # whitening: the mean,
-    whitening: Array  # and the matrix, in the layout that `project` reads
+    whitening: Array  # and the lower-triangular matrix, as (blocks, columns, 16 outputs)
 
 
 @inlined
@@ -38,16 +41,10 @@ def load_row(rows: Rows, row: int, start: int) -> Lanes:
 
 
 @inlined
-def project(vector: Array, dims: int, matrix: Array, block: int, start: int) -> Lanes:
-    """Sixteen outputs of a matrix product. `matrix[block]` is (dims, 16), and zero before row `start`."""
-    even = odd = splat(0.0)
-    base = block * dims * WIDTH
-    for column in range(start, dims - 1, 2):
-        even = even + splat(vector[column]) * load(matrix, base + column * WIDTH)
-        odd = odd + splat(vector[column + 1]) * load(matrix, base + (column + 1) * WIDTH)
-    if (dims - start) & 1:
-        even = even + splat(vector[dims - 1]) * load(matrix, base + (dims - 1) * WIDTH)
-    return even + odd
+def _fetch(rows: Rows, row: int) -> None:
+    size = rows.dims * rows.itemsize
+    for byte in range(row * size, row * size + min(size, _FETCHED) + 63, 64):
+        prefetch(rows.data, byte)
 
 
 @routine
@@ -102,7 +99,9 @@ def _rescale(vector: Array, dims: int, factor: float, out: Array) -> None:
 def _whiten(whitening: Array, vector: Array, dims: int, out: Array) -> float:
     squares = splat(0.0)
     for block in range(len(whitening)):
-        values = project(vector, dims, whitening, block, block * WIDTH)
+        values = splat(0.0)
+        for column in range(block * WIDTH, dims):
+            values = values + splat(vector[column]) * load(whitening, (block * dims + column) * WIDTH)
         store(out, block * WIDTH, values)
         squares = squares + values * values
     return _root(total(squares), out, len(whitening) * WIDTH)
@@ -117,7 +116,12 @@ def measure(
     length = read_row(queries, query, values)
     if geometry.kind == COSINE:
         _rescale(values, rows.dims, 1.0 / length, unit)
-    for place in range(count):
+    ahead = 1 + 4096 // (64 + min(rows.dims * rows.itemsize, _FETCHED))  # candidates are scattered in memory
+    for place in range(-ahead, count):
+        if place + ahead < count:
+            _fetch(rows, ids[place + ahead])
+        if place < 0:
+            continue
         row = ids[place]
         if geometry.kind == COSINE:
             out[place] = _cosine(rows, row, geometry.lengths[row], values, length, unit, gap)
@@ -186,22 +190,36 @@ def measure_lengths(rows: Rows, start: int, stop: int, out: Array, scratch: Arra
         out[row] = read_row(rows, row, scratch[0])
 
 
+@inlined
+def _project_four(vectors: Array, slab: Array, start: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    a = b = c = d = splat(0.0)
+    for column in range(np.uint64(start), np.uint64(len(slab))):
+        weights = load(slab, column * np.uint64(WIDTH))
+        a = multiply_add(splat(vectors[0, column]), weights, a)
+        b = multiply_add(splat(vectors[1, column]), weights, b)
+        c = multiply_add(splat(vectors[2, column]), weights, c)
+        d = multiply_add(splat(vectors[3, column]), weights, d)
+    return a, b, c, d
+
+
 @kernel
 def project_rows(
     rows: Rows, start: int, stop: int, centre: Array, matrix: Array, triangular: bool, out: Array, scratch: Array
 ) -> None:
     """out = (rows − centre) @ matrix. Unlike BLAS, it gives a row the same bits in any batch."""
-    batch = len(scratch) - 1
+    batch = len(scratch) - 1  # a multiple of four
     for base in range(start, stop, batch):
         size = min(batch, stop - base)
         for row in range(size):
             _difference(rows, base + row, 1.0, centre, scratch[row])
         for block in range(len(matrix)):
-            for row in range(size):
-                skipped = block * WIDTH if triangular else 0
-                store(scratch[batch], 0, project(scratch[row], rows.dims, matrix, block, skipped))
-                for lane in range(min(WIDTH, out.shape[1] - block * WIDTH)):
-                    out[base + row, block * WIDTH + lane] = scratch[batch, lane]
+            for row in range(0, size, 4):
+                sums = _project_four(scratch[row:], matrix[block], block * WIDTH if triangular else 0)
+                for line in range(min(4, size - row)):
+                    store(scratch[batch], 0, sums[line])
+                    target = out[base + row + line, block * WIDTH :]
+                    for lane in range(min(WIDTH, len(target))):
+                        target[lane] = scratch[batch, lane]
 
 
 @kernel

@@ -131,6 +131,11 @@ def splat(builder: Any, value: Any) -> Any:
     return repeat(builder, value, WIDTH)
 
 
+@_operation(_LANES, _LANES, _LANES, _LANES)
+def multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+    return call(builder, "llvm.fmuladd.v16f64", _VECTOR, left, right, addend)
+
+
 @_operation(_LANES, None, types.int64)
 def load(builder: Any, data: Any, position: Any) -> Any:
     """Sixteen values of a float or non-negative integer array."""

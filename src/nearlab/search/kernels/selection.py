@@ -20,7 +20,6 @@ from nearlab.search.kernels.lanes import (
     maximum,
     midway,
     minimum,
-    prefetch,
     smallest,
     splat,
     store,
@@ -122,8 +121,6 @@ def verify(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool
     """Measure a slot's candidates, merge them into the query's answer, and empty the slot."""
     distances, ids, count = pool.bounds[slot, 0], pool.ids[slot], pool.tally[slot, HELD]
     best, best_ids, known = answer.distances[query], answer.ids[query], answer.counts[query]
-    for place in range(min(count, 64)):
-        prefetch(rows.data, ids[place] * rows.dims * rows.itemsize)
     measure(geometry, rows, queries, query, ids, count, distances, pool.vectors)
     pool.tally[slot, HELD] = 0
     pool.tally[slot, VERIFIED] += count

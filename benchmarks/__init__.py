@@ -1,0 +1,1 @@
+"""Run with `python -m benchmarks`; see docs/benchmarks.md."""

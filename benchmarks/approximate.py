@@ -1,0 +1,122 @@
+"""`FaissIndex` and `AnnoyIndex` with their defaults, against peers tuned by grid search on the very queries."""
+
+import itertools
+from collections.abc import Callable
+from functools import lru_cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import annoy
+import faiss
+import numpy as np
+
+from benchmarks import datasets
+from benchmarks.harness import Cases, Row, against_fastest, case, timed
+from nearlab import AnnoyIndex, ExactIndex, FaissIndex
+from nearlab.search.recall import least_effort
+
+Search = Callable[[np.ndarray, int, int], np.ndarray]  # (queries, k, effort) to ids
+N_QUERIES = 2_000
+
+
+def faiss_hnsw(X: np.ndarray, links: int) -> Search:
+    index = faiss.IndexHNSWFlat(X.shape[1], links)
+    index.add(X)
+    parameters = lru_cache(lambda effort: faiss.SearchParametersHNSW(efSearch=effort))
+    return lambda queries, k, effort: index.search(queries, k, params=parameters(effort))[1]
+
+
+def hnswlib(X: np.ndarray, links: int) -> Search:
+    import hnswlib
+
+    index = hnswlib.Index("l2", X.shape[1])
+    index.init_index(len(X), M=links, ef_construction=200)
+    index.add_items(X)
+
+    def search(queries: np.ndarray, k: int, effort: int) -> np.ndarray:
+        index.set_ef(effort)
+        return index.knn_query(queries, k)[0].astype(np.int64)
+
+    return search
+
+
+def plain_annoy(X: np.ndarray) -> Search:
+    forest = annoy.AnnoyIndex(X.shape[1], "euclidean")
+    for item, row in enumerate(X):
+        forest.add_item(item, row.tolist())
+    forest.build(AnnoyIndex().n_trees)
+    return lambda queries, k, effort: np.array([forest.get_nns_by_vector(q.tolist(), k, effort) for q in queries])
+
+
+@lru_cache(maxsize=1)
+def built(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray, dict[str, Search], dict[str, float]]:
+    X, queries = datasets.split(folder, name)
+    makers = {"FAISS HNSW": faiss_hnsw} | ({"hnswlib": hnswlib} if find_spec("hnswlib") else {})
+    searches, seconds = {}, {}
+    for (label, make), links in itertools.product(makers.items(), (16, 32)):
+        peer = f"{label} M={links}"
+        seconds[peer] = timed(lambda peer=peer, make=make, links=links: searches.update({peer: make(X, links)}))
+    return X, queries[:N_QUERIES], searches, seconds
+
+
+def recall_of(X: np.ndarray, queries: np.ndarray, k: int) -> Callable[[np.ndarray], float]:
+    kth = ExactIndex().fit(X).search(queries, k)[0][:, -1]
+
+    def recall(ids: np.ndarray) -> float:
+        distances = [np.linalg.norm(X[rows] - query.astype(float), axis=1) for query, rows in zip(queries, ids, strict=True)]
+        return float(np.mean((np.array(distances) <= kth[:, None] * (1 + 1e-9)) & (ids >= 0)))
+
+    return recall
+
+
+def one_by_one(search: Callable[[np.ndarray], object], queries: np.ndarray) -> float:
+    return timed(lambda: [search(queries[row : row + 1]) for row in range(500)]) / 500
+
+
+def measure_faiss(folder: Path, data: str, k: int, target: float, single: bool, must: float, name: str) -> Row:
+    X, queries, peers, _ = built(folder, data)
+    recall, index = recall_of(X, queries, k), FaissIndex(target_recall=target).fit(X)
+    reached = recall(index.search(queries, k)[1])
+    assert reached >= target, f"{name}: recall {reached}"
+    searches = {"nearlab": partial(index.search, k=k)}
+    for peer, search in peers.items():
+        effort = k
+        while recall(search(queries, k, effort)) < target:
+            effort = max(effort + 1, int(effort * 1.08))
+        searches[peer] = partial(search, k=k, effort=effort)
+    timers = {
+        label: partial(one_by_one, search, queries) if single else partial(timed, partial(search, queries))
+        for label, search in searches.items()
+    }
+    settings = index.settings(k)
+    return against_fastest(name, timers, must, f"recall {reached:.3f}, {settings['index']}, effort {settings['effort']}", 5)
+
+
+def measure_build(folder: Path, data: str, name: str) -> Row:
+    X, _, _, seconds = built(folder, data)
+    peer = min(seconds, key=seconds.__getitem__)
+    ours = sorted(timed(lambda: FaissIndex().fit(X).prepare(10)) for _ in range(3))[1]
+    return Row(name, ours, peer, seconds[peer], 1)
+
+
+def measure_annoy(folder: Path, data: str, name: str) -> Row:
+    X, queries = datasets.split(folder, data)
+    queries = queries[:1000]
+    recall, index, loop = recall_of(X, queries, 10), AnnoyIndex().fit(X), plain_annoy(X)
+    reached = recall(index.search(queries, 10)[1])
+    assert reached >= 0.95, f"{name}: recall {reached}"
+    effort = least_effort(lambda effort: recall(loop(queries, 10, effort)) >= reached, 100, 2000, len(X) * 4)
+    timers = {"nearlab": lambda: timed(lambda: index.search(queries, 10))}
+    timers["Annoy loop"] = lambda: timed(lambda: loop(queries, 10, effort))
+    return against_fastest(name, timers, 1.5, f"both at recall {reached:.3f}")
+
+
+def cases(folder: Path | None, quick: bool, portable: bool) -> Cases:
+    for data in datasets.available(folder, "fashion", "glosses") if not (quick or portable) else ():
+        for k, target in [(10, 0.95), (10, 0.9), (10, 0.99), (100, 0.95)]:
+            must = 1.5 if (k, target) == (10, 0.95) else 0.9
+            label = f"FaissIndex: {data}, k={k}, recall {target}, batch {N_QUERIES:,}"
+            yield case(label, measure_faiss, folder, data, k, target, False, must)
+        yield case(f"FaissIndex: {data}, k=10, recall 0.95, batch 1", measure_faiss, folder, data, 10, 0.95, True, 0.7)
+        yield case(f"FaissIndex: {data}, build and tune", measure_build, folder, data)
+        yield case(f"AnnoyIndex: {data}, k=10, batch 1,000", measure_annoy, folder, data)

@@ -1,0 +1,70 @@
+"""Timing that is fair to every contender, and the rows of the table."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+Timer = Callable[[], float]
+
+
+@dataclass
+class Row:
+    case: str
+    ours: float
+    peer: str
+    theirs: float
+    must: float
+    note: str = ""
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
+
+    def __str__(self) -> str:
+        verdict = "" if self.ratio >= self.must else " **missed**"
+        cells = [self.case, f"{self.ratio:.2f}x", f"{self.must:g}x{verdict}", duration(self.ours)]
+        return f"| {' | '.join(cells)} | {self.peer} {duration(self.theirs)} | {self.note} |"
+
+
+Case = tuple[str, Callable[[str], Row]]
+Cases = Iterator[Case]
+
+
+def case(name: str, measure: Callable[..., Row], *arguments: object) -> Case:
+    return name, partial(measure, *arguments)
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def race(timers: dict[str, Timer], rounds: int = 3) -> dict[str, float]:
+    """Median seconds of each, warm and interleaved. A peer at over twice the best peer's time runs once."""
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(rounds):
+        best = min((min(seen) for name, seen in times.items() if seen and name != "nearlab"), default=0.0)
+        for name, timer in timers.items():
+            if name != "nearlab" and times[name] and min(times[name]) > 2 * best:
+                continue
+            time.sleep(0.03)  # lets the last contender's threads stop spinning
+            turn = [timer()]
+            while sum(turn) < 0.1 and len(turn) < 200:
+                turn.append(timer())
+            times[name].append(statistics.median(turn))
+    return {name: statistics.median(seen) for name, seen in times.items()}
+
+
+def against_fastest(name: str, timers: dict[str, Timer], must: float, note: str = "", rounds: int = 3) -> Row:
+    seconds = race(timers, rounds)
+    ours = seconds.pop("nearlab")
+    peer = min(seconds, key=seconds.__getitem__)
+    return Row(name, ours, peer, seconds[peer], must, note)

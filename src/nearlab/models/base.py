@@ -1,0 +1,159 @@
+"""What the estimators share: reading scikit-learn's inputs, and looking up neighbours."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from nearlab.errors import InputError, check_choice, check_count
+from nearlab.models.cells import Spelling, with_usual_decimal
+from nearlab.models.dataset import Dataset, check_weights
+from nearlab.models.preprocessing import NUMBER, Recipe
+from nearlab.models.retriever import Retriever, preprocess
+from nearlab.models.schema import USED, Schema, infer_schema
+from nearlab.search.arrays import check_matrix
+from nearlab.search.index import NeighborIndex, without_own
+from nearlab.search.kernels.jit import Array
+from nearlab.search.registry import new_index
+from nearlab.search.threads import thread_count
+
+
+def resolve_k(n_neighbors: Any, n_rows: int) -> int:
+    if isinstance(n_neighbors, str):
+        check_choice("n_neighbors", n_neighbors, ["sqrt"])
+        return 2 * int(math.sqrt(n_rows) / 2) + 1
+    return check_count("n_neighbors", n_neighbors)
+
+
+def _as_array(X: Any) -> Array:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X
+    return check_array(X, ensure_all_finite=False)
+
+
+def read_features(X: Any, features: Sequence[str] | None, n_jobs: int | None) -> tuple[Schema | None, Array]:
+    """A private copy of X, with its schema if it is a DataFrame."""
+    if not isinstance(X, pd.DataFrame) or X.empty:
+        return None, check_matrix(_as_array(X), "X", thread_count(n_jobs), copy=True).values
+    names = [features] if isinstance(features, str) else features
+    schema, matrix = infer_schema(X, with_usual_decimal(Spelling(), X), names and [str(name) for name in names])
+    if left_out := [f"{c.name!r} ({c.role})" for c in schema.columns if c.role not in (*USED, "constant")]:
+        message = f"Left out of the features: {', '.join(left_out)}. features=['*', name] brings one back."
+        warnings.warn(message, stacklevel=4)
+    return schema, matrix
+
+
+def read_dataset(X: Any, y: Any, sample_weight: Any, classify: bool, features: Any, n_jobs: Any) -> Dataset:
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    schema, matrix = read_features(X, features, n_jobs)
+    values = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, ensure_all_finite=False)
+    if len(values) != len(matrix):
+        raise InputError(f"X has {len(matrix)} rows, but y has {len(values)}.")
+    values = values.reshape(len(values), -1)
+    if (missing := ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)).any():
+        raise InputError(f"y is missing, NaN or infinity in row {np.argwhere(missing)[0, 0]}.")
+    weights = check_weights(sample_weight, len(matrix))
+    if not classify:
+        return Dataset(matrix, schema, values.copy(), None, weights)
+    if values.shape[1] == 1:
+        column_or_1d(y, warn=True)
+    codes, classes = zip(*(pd.factorize(output, sort=True) for output in values.T), strict=True)
+    for labels in classes:
+        check_classification_targets(np.tile(labels, 3))  # distinct labels alone would look like a regression
+    labels = tuple(np.asarray(labels, values.dtype) for labels in classes)
+    return Dataset(matrix, schema, np.column_stack(codes).astype(np.int64), labels, weights)
+
+
+def note_input(estimator: BaseEstimator, names: Sequence[Any] | None, n_columns: int) -> None:
+    """Set the attributes by which scikit-learn knows an estimator's input."""
+    estimator.n_features_in_ = n_columns
+    vars(estimator).pop("feature_names_in_", None)
+    if names is not None and all(isinstance(name, str) for name in names):
+        estimator.feature_names_in_ = np.array(names, object)
+
+
+def check_fitted(estimator: BaseEstimator, attribute: str) -> None:
+    if not hasattr(estimator, attribute):
+        raise NotFittedError(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
+
+
+class NeighborsBase(BaseEstimator):
+    n_neighbors: int | str
+    metric: str
+    p: float
+    scaling: str
+    backend: str | NeighborIndex
+    n_jobs: int | None
+
+    def _new_index(self) -> NeighborIndex:
+        return new_index(self.backend, metric=self.metric, p=self.p, n_jobs=self.n_jobs)
+
+    def _fit_rows(self, dataset: Dataset, recipe: Recipe, kept: Array | None = None) -> None:
+        index = self._new_index()
+        index.check_parameters()
+        voting = dataset if kept is None else dataset.take(kept)
+        k = resolve_k(self.n_neighbors, len(voting))
+        if k > len(voting):
+            raise InputError(f"n_neighbors={k} is more than the rows that can vote (n_samples={len(voting)}).")
+        preprocessor, rows = preprocess(voting, recipe, self.n_jobs)
+        self._adopt(dataset, kept, Retriever(voting, preprocessor, index.fit(rows, copy=False)))
+
+    def _adopt(self, dataset: Dataset, kept: Array | None, retriever: Retriever) -> None:
+        self.dataset_, self.kept_rows_, self.retriever_ = dataset, kept, retriever
+        self.index_, self.n_samples_fit_ = retriever.index, len(dataset)
+        names = [column.name for column in dataset.schema.columns] if dataset.schema else None
+        note_input(self, names, len(names) if names else dataset.matrix.shape[1])
+
+    @property
+    def n_neighbors_(self) -> int:
+        return resolve_k(self.n_neighbors, self.index_.n_rows_)
+
+    def encode(self, X: Any) -> Array:
+        """X as the fitted schema's matrix, before imputing and scaling."""
+        check_fitted(self, "retriever_")
+        schema = self.dataset_.schema
+        if schema and isinstance(X, pd.DataFrame):
+            return schema.encode(X)
+        if schema and (set(schema.roles) != {NUMBER} or len(schema.used) < self.n_features_in_):
+            names, values = getattr(self, "feature_names_in_", range(self.n_features_in_)), np.asarray(X, object)
+            if values.ndim != 2 or values.shape[1] != len(names):
+                raise InputError(f"X has shape {values.shape}. Pass a DataFrame, or rows of {len(names)} cells.")
+            return schema.encode(pd.DataFrame(values, columns=names))
+        values = _as_array(X)
+        if values.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {values.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return values
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """Distances and rows of the nearest training rows, (n_queries, k), in (distance, row) order.
+
+        Without X, those of each training row, which is not its own neighbour.
+        """
+        check_fitted(self, "retriever_")
+        k = self.n_neighbors_ if n_neighbors is None else check_count("n_neighbors", n_neighbors)
+        queries = self.retriever_.transform(self.dataset_.matrix if X is None else self.encode(X))
+        distances, rows = self.index_.search(queries, k + (X is None))
+        rows = rows if self.kept_rows_ is None else self.kept_rows_[rows]
+        if X is None:
+            distances, rows = without_own(distances, rows, np.arange(len(rows)))
+        return (distances, rows) if return_distance else rows
+
+    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> csr_matrix:
+        """The neighbours as a sparse (n_queries, n_samples_fit) matrix of ones, or of distances."""
+        check_choice("mode", mode, ("connectivity", "distance"))
+        distances, rows = self.kneighbors(X, n_neighbors)
+        values = distances.ravel() if mode == "distance" else np.ones(rows.size)
+        starts = np.arange(0, rows.size + 1, rows.shape[1])
+        return csr_matrix((values, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))

@@ -1,0 +1,52 @@
+"""Encoded rows with their targets: what estimators, folds and sweeps all work on."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nearlab.errors import InputError
+from nearlab.models.schema import Schema
+from nearlab.search.kernels.jit import Array
+
+
+@dataclass(frozen=True)
+class Dataset:
+    matrix: Array  # (rows, columns), as `schema` encodes them
+    schema: Schema | None  # None for a complete, numeric array
+    targets: Array  # (rows, outputs): int64 class codes, or float64 values
+    classes: tuple[Array, ...] | None  # of each output; None in regression
+    weights: Array | None = None
+    source_rows: Array | None = None  # each row's place in the user's data, if some were left out
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def take(self, rows: Array) -> "Dataset":
+        return replace(
+            self,
+            matrix=self.matrix[rows],
+            targets=self.targets[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            source_rows=rows if self.source_rows is None else self.source_rows[rows],
+        )
+
+    @property
+    def row_weights(self) -> Array:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+
+def check_weights(given: Any, n_rows: int, name: str = "sample_weight") -> Array | None:
+    if given is None:
+        return None
+    weights = np.array(np.asarray(given), np.float64)
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n_rows,):
+        raise InputError(f"{name} has shape {weights.shape}, but there are {n_rows} rows.")
+    if not (valid := (weights >= 0) & (weights < np.inf)).all():
+        row = int(np.argmin(valid))
+        raise InputError(f"{name} is {weights[row]} in row {row}. Weights must be finite and not negative.")
+    if not weights.any():
+        raise InputError(f"{name} is zero in every row. At least one weight must be non-zero.")
+    # Only ratios matter, and extreme scales would overflow beside the distance weights.
+    return weights if 1e-12 < weights.max() < 1e12 else weights / weights.max()

@@ -1,0 +1,86 @@
+"""Why a model predicts what it does for one row."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from nearlab.errors import InputError
+from nearlab.models.preprocessing import BOOLEAN, CATEGORY, DATE
+from nearlab.models.voting import Voters, tabulate
+from nearlab.search.kernels.jit import Array
+
+if TYPE_CHECKING:
+    from nearlab.models.estimators import KNNModel
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    prediction: Any
+    neighbors: pd.DataFrame  # row, distance, weight, label; more than K where rows share the last places
+    tally: dict[Any, float]  # each class's summed weight, largest first; empty in regression
+    imputed: dict[str, Any]  # for each missing cell or unseen category, what stood in for it
+    k: int
+    model: "KNNModel"
+    query: Array  # preprocessed
+    positions: Array  # of the neighbours among the indexed rows
+
+    def __repr__(self) -> str:
+        lines = [f"Prediction: {self.prediction}", self.neighbors.to_string(index=False, max_rows=60)]
+        if len(self.neighbors) > self.k:
+            lines.append(f"{len(self.neighbors)} rows share the {self.k} places, since the last are equally far.")
+        if self.tally:
+            lines.append("Tally: " + ", ".join(f"{label} {weight:.4g}" for label, weight in self.tally.items()))
+        lines += [f"Imputed: {name} = {value}" for name, value in self.imputed.items()]
+        return "\n".join(lines)
+
+
+def _imputed(model: "KNNModel", row: Array) -> dict[str, Any]:
+    schema, preprocessor = model.dataset_.schema, model.retriever_.preprocessor
+    fills, imputed = dict(zip(preprocessor.measures.tolist(), preprocessor.fill.tolist(), strict=False)), {}
+    for position, column in enumerate(schema.used if schema else ()):
+        if column.role == CATEGORY and not row[position] >= 0:
+            imputed[column.name] = "(missing)" if np.isnan(row[position]) else "(unseen category: matches none)"
+        elif np.isnan(row[position]):
+            fill: Any = fills[position]
+            as_role = {DATE: lambda seconds: pd.Timestamp(seconds, unit="s"), BOOLEAN: lambda share: share >= 0.5}
+            imputed[column.name] = as_role.get(column.role, float)(fill)
+    return imputed
+
+
+def explain(model: "KNNModel", matrix: Array) -> Explanation:
+    if len(matrix) != 1:
+        raise InputError(f"explain takes one row, not {len(matrix)}. Pass X[i : i + 1].")
+    retriever, rule, k = model.retriever_, model.rule, model.n_neighbors_
+    dataset = model.dataset_ if model.kept_rows_ is None else model.dataset_.take(model.kept_rows_)
+    query, everyone = retriever.transform(matrix), np.arange(len(dataset))
+
+    # With each row as a class of its own, the usual tally gives each row's weight.
+    voters = Voters(everyone, everyone, dataset.row_weights, retriever.index.space_.duplicates)
+    blocks = retriever.search(query, model.depth_, [rule.ties], None)
+    (table,) = tabulate(blocks, (1, k), [(voters, rule.ties)], None, 1)
+    plain = type(rule)(rule.weights, rule.ties, None, rule.epsilon, rule.sigma)
+    votes = voters.tally(table, plain, np.array([k]), None, elect=False, shares=True, threads=1)
+    rows, weights = votes.labels, votes.shares[0]
+    distances = table.distances[0, np.minimum(table.ends[: len(rows)], k) - 1]
+    order = np.lexsort((rows, distances))
+    rows, weights, distances = rows[order], weights[order], distances[order]
+
+    labels, tally = list(dataset.targets[rows].T), {}
+    if dataset.classes:
+        if len(labels) == 1:
+            weights = weights * rule.class_factors(dataset.classes[0], retriever.voters[0].sizes)[labels[0]]
+        labels = [classes[codes] for classes, codes in zip(dataset.classes, labels, strict=True)]
+        if len(labels) == 1:
+            tally = pd.Series(weights).groupby(labels[0]).sum().sort_values(ascending=False, kind="stable").to_dict()
+    neighbors = pd.DataFrame(
+        {
+            "row": rows if dataset.source_rows is None else dataset.source_rows[rows],
+            "distance": distances,
+            "weight": weights,
+            "label": labels[0] if len(labels) == 1 else list(zip(*(part.tolist() for part in labels), strict=True)),
+        }
+    )
+    prediction = model.decode(model.vote(query)).tolist()[0]
+    return Explanation(prediction, neighbors, tally, _imputed(model, matrix[0]), k, model, query[0], rows)

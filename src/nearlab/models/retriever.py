@@ -1,0 +1,60 @@
+"""Preprocessing and an index fitted on some rows: the part of a model that K and the weights do not change."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from nearlab.errors import InputError
+from nearlab.models.dataset import Dataset
+from nearlab.models.preprocessing import Preprocessor, Recipe
+from nearlab.models.vote_kernels import Table
+from nearlab.models.voting import Voters, tabulate
+from nearlab.models.weighting import Rule
+from nearlab.search.index import Neighborhoods, NeighborIndex
+from nearlab.search.kernels.jit import Array
+from nearlab.search.threads import thread_count
+
+
+def voting_rows(dataset: Dataset, rule: Rule) -> Array | None:
+    """The rows of non-zero weight, which alone are neighbours; None if that is all of them."""
+    if dataset.weights is None and not isinstance(rule.class_weight, Mapping):
+        return None
+    voting = dataset.row_weights > 0
+    for codes, classes in zip(dataset.targets.T, dataset.classes or (), strict=False):
+        voting &= rule.class_factors(classes, np.ones(len(classes)))[codes] > 0
+    if not voting.any():
+        raise InputError("Every training row has weight zero.")
+    return None if voting.all() else np.flatnonzero(voting)
+
+
+def preprocess(dataset: Dataset, recipe: Recipe, n_jobs: int | None) -> tuple[Preprocessor, Array]:
+    roles = dataset.schema.roles if dataset.schema else None
+    return Preprocessor.fit(dataset.matrix, roles, recipe, dataset.targets, n_jobs)
+
+
+class Retriever:
+    def __init__(self, dataset: Dataset, preprocessor: Preprocessor, index: NeighborIndex) -> None:
+        """`index` is fitted on the preprocessed rows of `dataset`."""
+        self.preprocessor, self.index = preprocessor, index
+        outputs = zip(dataset.targets.T, dataset.classes or [None] * dataset.targets.shape[1], strict=True)
+        self.voters = [
+            Voters(target, classes, dataset.row_weights, index.space_.duplicates) for target, classes in outputs
+        ]
+
+    @property
+    def threads(self) -> int:
+        return thread_count(self.index.n_jobs)
+
+    def transform(self, matrix: Array) -> Array:
+        return self.preprocessor.transform(matrix, self.index.n_jobs)
+
+    def search(self, queries: Array, depth: int, ties: Sequence[str], own_rows: Array | None) -> Iterable[Neighborhoods]:
+        return self.index.neighborhoods(queries, depth + (own_rows is not None), "share" in ties)
+
+    def tabulate(
+        self, blocks: Iterable[Neighborhoods], shape: tuple[int, int], ties: Sequence[str], own_rows: Array | None
+    ) -> dict[str, list[Table]]:
+        """For each tie rule, one table for each output."""
+        wanted = [(voters, rule) for rule in ties for voters in self.voters]
+        tables, each = tabulate(blocks, shape, wanted, own_rows, self.threads), len(self.voters)
+        return {rule: tables[position * each : (position + 1) * each] for position, rule in enumerate(ties)}

@@ -1,0 +1,57 @@
+"""Neighbours as a sparse graph, for estimators that take one precomputed."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from nearlab.errors import check_choice
+from nearlab.models.base import NeighborsBase, check_fitted, note_input, read_features
+from nearlab.models.dataset import Dataset
+from nearlab.models.preprocessing import Recipe
+from nearlab.search.index import NeighborIndex
+
+
+class KNNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
+    """Transforms rows into a graph of their neighbours, as scikit-learn's `KNeighborsTransformer` does.
+
+    In `mode="distance"` each row gets one neighbour more, since a fitted row finds itself.
+    The other parameters are those of `KNNClassifier`.
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int | str = 5,
+        *,
+        mode: str = "distance",
+        metric: str = "euclidean",
+        p: float = 2,
+        scaling: str = "none",
+        backend: str | NeighborIndex = "exact",
+        features: Sequence[str] | None = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.mode = mode
+        self.metric = metric
+        self.p = p
+        self.scaling = scaling
+        self.backend = backend
+        self.features = features
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        check_choice("mode", self.mode, ("connectivity", "distance"))
+        schema, matrix = read_features(X, self.features, self.n_jobs)
+        self._fit_rows(Dataset(matrix, schema, np.empty((len(matrix), 0)), None), Recipe(self.scaling))
+        if schema:
+            note_input(self, list(X.columns), X.shape[1])
+        self._n_features_out = self.n_samples_fit_
+        return self
+
+    def transform(self, X: Any) -> csr_matrix:
+        """A sparse (n_queries, n_samples_fit) matrix."""
+        check_fitted(self, "retriever_")
+        return self.kneighbors_graph(X, self.n_neighbors_ + (self.mode == "distance"), self.mode)

@@ -1,0 +1,124 @@
+"""Building and querying FAISS indexes, with the library's traps handled in one place."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nearlab.errors import InputError
+from nearlab.search.kernels.jit import Array
+
+# With other norms, FAISS's coded indexes rank by the wrong metric or abort the process.
+ANY_NORM = re.compile(r"Flat|IVF\d+,Flat|HNSW\d+(,Flat)?")
+
+
+def library() -> Any:
+    import faiss  # late: it brings its own OpenMP runtime
+
+    return faiss
+
+
+@contextmanager
+def openmp_threads(threads: int) -> Iterator[None]:
+    """The setting belongs to the calling thread."""
+    faiss = library()
+    previous = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(threads)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(previous)
+
+
+def parts(index: Any) -> list[Any]:
+    """An index and those nested in it, outermost first."""
+    nested = (getattr(index, name, None) for name in ("index", "base_index", "quantizer", "storage"))
+    faiss = library()
+    return [index, *(p for inner in nested if isinstance(inner, faiss.Index) for p in parts(faiss.downcast_index(inner)))]
+
+
+def _reason(error: RuntimeError) -> str:
+    return " ".join(re.sub(r"(?s)^Error in .*? at \S+:\d+: (Error: '.*?' failed: )?", "", str(error)).split())
+
+
+def create(factory: str, dims: int, p: float, seed: int, quick_training: bool = False) -> Any:
+    faiss = library()
+    metric = {1.0: faiss.METRIC_L1, 2.0: faiss.METRIC_L2, math.inf: faiss.METRIC_Linf}.get(p, faiss.METRIC_Lp)
+    try:
+        index = faiss.index_factory(dims, factory, metric)
+    except RuntimeError as error:
+        raise InputError(f"FAISS cannot make the index {factory!r} in {dims} dimensions: {_reason(error)}") from None
+    for part in parts(index):
+        part.metric_arg = p  # it does not reach inner indexes by itself
+        if hasattr(part, "hnsw"):
+            part.hnsw.rng = faiss.RandomGenerator(seed)
+        for owner in (part, getattr(part, "pq", None)):
+            if hasattr(owner, "cp"):
+                owner.cp.seed, owner.cp.min_points_per_centroid = seed % 2**31, 1
+                if quick_training:
+                    owner.cp.niter, owner.cp.max_points_per_centroid = 10, 128
+    return index
+
+
+def fill(index: Any, factory: str, sample: Array, blocks: Iterable[Array], p: float) -> None:
+    faiss = library()
+    try:
+        if p != 2 and isinstance(index, faiss.IndexIVF):  # means are Euclidean anyway, and that has BLAS
+            clustering, centroids = faiss.Clustering(index.d, index.nlist, index.cp), faiss.IndexFlatL2(index.d)
+            clustering.train(sample, centroids)
+            index.quantizer.add(centroids.reconstruct_n())
+        index.train(sample)
+        for block in blocks:
+            index.add(block)
+    except RuntimeError as error:
+        raise InputError(f"FAISS cannot build the index {factory!r} on these rows: {_reason(error)}") from None
+
+
+def knob(index: Any) -> Any:
+    """The outermost part whose search has an effort to set, if any."""
+    faiss = library()
+    return next((part for part in parts(index) if isinstance(part, faiss.IndexIVF | faiss.IndexHNSW)), None)
+
+
+def search_parameters(index: Any, effort: int, k: int) -> Any:
+    """Complete parameters for one call: setting them on the index would race, and omitted ones are reset."""
+    faiss = library()
+    if isinstance(index, faiss.IndexPreTransform):
+        return search_parameters(faiss.downcast_index(index.index), effort, k)
+    if isinstance(index, faiss.IndexRefine):
+        inner = search_parameters(faiss.downcast_index(index.base_index), effort, k)
+        return inner and faiss.IndexRefineSearchParameters(k_factor=index.k_factor, base_index_params=inner)
+    if isinstance(index, faiss.IndexIVF):
+        probes = min(effort, index.nlist)
+        inner = search_parameters(faiss.downcast_index(index.quantizer), 2 * probes + 16, probes)
+        return faiss.SearchParametersIVF(nprobe=probes, **({"quantizer_params": inner} if inner else {}))
+    if isinstance(index, faiss.IndexHNSW):
+        return faiss.SearchParametersHNSW(efSearch=min(max(effort, k), max(index.ntotal, k)))
+    return None
+
+
+def without_links_to(index: Any, hidden: Array) -> Any:
+    """A copy of a graph index in which no search can reach the hidden points."""
+    faiss = library()
+    copy = faiss.clone_index(index)
+    graph = knob(copy).hnsw
+    links = faiss.vector_to_array(graph.neighbors)
+    links[np.isin(links, hidden, kind="table")] = graph.entry_point
+    faiss.copy_array_to_vector(links, graph.neighbors)
+    return copy
+
+
+def size(index: Any) -> int:
+    """The bytes of the serialised index, counted without holding them."""
+    sizes = []
+
+    def count(data: bytes) -> int:
+        sizes.append(len(data))
+        return len(data)
+
+    faiss = library()
+    faiss.write_index(index, faiss.PyCallbackIOWriter(count))
+    return sum(sizes)

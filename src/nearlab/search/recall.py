@@ -1,0 +1,36 @@
+"""Recall that is fair to ties, and the search for the least effort that reaches a target."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from nearlab.search.kernels.jit import Array
+from nearlab.search.kernels.selection import TIE_TOLERANCE
+
+_STANDARD_ERRORS = 2.5  # of margin for the luck of the sample
+_CLOSE_ENOUGH = 1.08
+
+
+def query_recall(found: Array, truth: Array, k: int) -> Array:
+    """For each query, the share of its first k distances that lie within the true k-th."""
+    return np.count_nonzero(found[:, :k] <= truth[:, k - 1 : k] * (1 + 2 * TIE_TOLERANCE), axis=1) / k
+
+
+def assured_recall(recalls: Array) -> float:
+    """What a sample of queries vouches for. The last term keeps a flawless sample modest."""
+    return float(recalls.mean() - _STANDARD_ERRORS * recalls.std() / math.sqrt(len(recalls)) - 0.5 / len(recalls))
+
+
+def least_effort(reaches: Callable[[int], bool], low: int, guess: int, high: int) -> int | None:
+    """Nearly the smallest effort from `low` to `high` that reaches the target; None if none does."""
+    failed, passed = low - 1, min(max(guess, low), high)
+    while not reaches(passed):
+        if passed == high:
+            return None
+        failed, passed = passed, min(2 * passed, high)
+    while passed > max(failed + 1, failed * _CLOSE_ENOUGH):
+        middle = max(round(math.sqrt(max(failed, passed / 3) * passed)), failed + 1)
+        middle = min(middle, passed - 1)
+        failed, passed = (failed, middle) if reaches(middle) else (middle, passed)
+    return passed

@@ -1,0 +1,123 @@
+"""Recall is a promise."""
+
+from functools import partial
+
+import faiss
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from nearlab import AnnoyIndex, FaissIndex, InputError
+from nearlab.search import annoy_index
+from nearlab.search.recall import least_effort, query_recall
+from oracle import awkward_data, recall
+
+TUNED = {
+    **{name: partial(FaissIndex, index=name) for name in ("auto", "flat", "ivf", "ivfpq", "hnsw")},
+    "annoy": partial(AnnoyIndex, n_trees=8),
+}
+
+
+def rows_and_queries(kind, n, d=20):
+    X, _ = awkward_data("normal" if kind == "many twins" else kind, np.random.default_rng(0), n + 600, d)
+    X = X[np.random.default_rng(1).integers(0, n // 8, len(X))] if kind == "many twins" else X
+    return X[:n], X[n:]
+
+
+@pytest.mark.parametrize("make", TUNED.values(), ids=TUNED)
+@pytest.mark.parametrize("kind", ["normal", "many twins", "clusters", "heavy tails", "offset", "timestamps"])
+@pytest.mark.parametrize("n", [50, 5000])
+def test_default_recall_holds_on_unseen_queries(make, kind, n):
+    X, queries = rows_and_queries(kind, n)
+    truth, index = cdist(queries, X), make().fit(X)
+    for k in (1, 10, 45):
+        assert recall(index.search(queries, k)[0], truth) >= 0.95 - 0.01 * (k == 1)  # 600 queries are a sample too
+
+
+@pytest.mark.parametrize("index", ["auto", "ivf"])
+@pytest.mark.parametrize(("metric", "name"), [("manhattan", "cityblock"), ("chebyshev",) * 2, ("minkowski",) * 2])
+def test_other_norms_reach_the_target_without_exact_search(index, metric, name):
+    X, queries = rows_and_queries("normal", 2500, 6)
+    fitted = FaissIndex(metric, 3, index).fit(X)
+    assert recall(fitted.search(queries, 10)[0], cdist(queries, X, name, **({"p": 3} if name == "minkowski" else {}))) >= 0.95
+    assert fitted.settings(10)["index"] != "exact"
+
+
+@pytest.mark.parametrize("make", [TUNED["ivf"], TUNED["auto"], TUNED["annoy"]])
+def test_effort_follows_the_target(make):
+    X, queries = rows_and_queries("normal", 6000)
+    index, truth, efforts = make().fit(X), cdist(queries, X), []
+    for target in (0.6, 0.9, 0.99):
+        reached = recall(index.set_params(target_recall=target).search(queries, 10)[0], truth)
+        assert target <= reached < target + 0.15
+        efforts.append(index.settings(10)["effort"] or np.inf)
+    assert efforts == sorted(set(efforts))
+
+
+def test_an_unreachable_target_is_met_exactly_and_recorded():
+    X, queries = rows_and_queries("normal", 3000)
+    index = FaissIndex(target_recall=1).fit(X)
+    assert recall(index.search(queries, 5)[0], cdist(queries, X)) == 1
+    assert index.settings(5) == {"index": "exact", "effort": None}
+
+
+def test_a_factory_string_and_its_effort_are_obeyed():
+    X, queries = rows_and_queries("float32", 4000)
+    index = FaissIndex(index="IVF64,Flat", effort=2).fit(X)
+    direct = faiss.index_factory(X.shape[1], "IVF64,Flat")
+    direct.train(X)
+    direct.add(X)
+    ids = direct.search(queries, 10, params=faiss.SearchParametersIVF(nprobe=2))[1]
+    truth = cdist(queries, X)
+    expected = recall(np.take_along_axis(truth, ids, axis=1), truth)
+    assert recall(index.search(queries, 10)[0], truth) == pytest.approx(expected, abs=0.03)
+    assert index.settings(10) == {"index": "IVF64,Flat", "effort": 2}
+
+
+@pytest.mark.parametrize("factory", ["PCA16,IVF32,Flat", "IVF32,PQ10x4fs,RFlat", "IVF64_HNSW8,SQ8", "HNSW16,SQ8", "SQ8"])
+def test_nested_factory_strings_are_tuned(factory):
+    X, queries = rows_and_queries("normal", 3000, 20)
+    X[:, 16:] = queries[:, 16:] = 0
+    index = FaissIndex(index=factory, target_recall=0.85).fit(X)
+    assert recall(index.search(queries, 10)[0], cdist(queries, X)) >= 0.85
+    assert index.settings(10)["index"] == factory
+
+
+def test_a_factory_string_that_falls_short_says_so():
+    X, queries = rows_and_queries("normal", 3000)
+    with pytest.warns(UserWarning, match="cannot be shown to reach"):
+        FaissIndex(index="PCA2,Flat").fit(X).search(queries, 10)
+
+
+@pytest.mark.parametrize("make", TUNED.values(), ids=TUNED)
+def test_a_seed_repeats_the_settings_at_any_thread_count(make):
+    X, queries = rows_and_queries("normal", 8000, 40)
+    one, two = (make(n_jobs=threads).fit(X) for threads in (1, 2))
+    assert one.settings(10) == two.settings(10)
+    np.testing.assert_array_equal(one.search(queries, 10), two.search(queries, 10))
+
+
+def test_a_broken_annoy_build_is_an_error(monkeypatch):
+    import annoy
+
+    class Broken(annoy.AnnoyIndex):
+        def get_nns_by_vector(self, *arguments):
+            return [0]
+
+    monkeypatch.setattr(annoy, "AnnoyIndex", Broken)
+    monkeypatch.setattr(annoy_index, "_forest_type", annoy_index._forest_type.__wrapped__)
+    with pytest.raises(InputError, match="wrong answers"):
+        AnnoyIndex().fit(np.eye(3))
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_recall_counts_ties_at_any_scale(scale):
+    assert query_recall(np.array([[1, 2, 2, 2.001]]) * scale, np.array([[1, 2, 2, 2.0]]) * scale, 4) == [0.75]
+
+
+@given(st.integers(1, 3000), st.integers(1, 50), st.integers(1, 4000))
+def test_least_effort_is_nearly_least(needed, low, guess):
+    found = least_effort(lambda effort: effort >= needed, low, guess, 2000)
+    assert found is None if needed > 2000 else max(needed, low) <= found <= max(needed, low) * 1.08 + 1

@@ -1,0 +1,178 @@
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nearlab import ExactIndex
+from nearlab.search.kernels import tile
+from nearlab.search.kernels.selection import GAVE_UP
+from nearlab.search.scan import Scan, code_sizes
+from nearlab.search.space import new_answer
+from oracle import AWKWARD, METRICS, all_distances, assert_exact, awkward_data, tolerances
+
+ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
+problems = st.tuples(
+    st.sampled_from(AWKWARD),
+    st.integers(0, 2**32),
+    st.integers(1, 900),
+    st.integers(1, 70),
+    st.sampled_from([*METRICS, ("minkowski", 1.01), ("minkowski", 12)]),
+    st.integers(1, 120),
+)
+
+
+def unpack(problem):
+    kind, seed, n, d, (metric, p), k = problem
+    X, queries = awkward_data(kind, np.random.default_rng(seed), n, d)
+    return X, queries, metric, p, min(k, n)
+
+
+@given(problems)
+def test_every_algorithm_and_batch_gives_the_same_bits(problem):
+    X, queries, metric, p, k = unpack(problem)
+    expected = ExactIndex(metric, p, "brute").fit(X).search(queries, k)
+    if metric != "mahalanobis" or problem[0] in ("normal", "ties", "offset"):  # elsewhere rank is a matter of taste
+        assert_exact(expected, all_distances(X, queries, metric, p), k, metric)
+    for algorithm in ALGORITHMS:
+        index = ExactIndex(metric, p, algorithm, n_jobs=1).fit(X)
+        np.testing.assert_array_equal(index.search(queries, k), expected)
+        np.testing.assert_array_equal(index.search(queries[3:4], k), [part[3:4] for part in expected])
+
+
+@given(problems)
+def test_the_bound_loses_no_neighbour_at_any_code_size(problem):
+    X, queries, metric, p, k = unpack(problem)
+    space = ExactIndex(metric, p).fit(X).space_
+    queries, k = space.check_queries(queries, X.shape[1], 1), min(k, len(space))
+    unfiltered = new_answer(len(queries), k, k)
+    space.rerank(queries, np.tile(np.arange(len(space)), (len(queries), 1)), unfiltered)
+    for itemsize in code_sizes(space):
+        filtered = new_answer(len(queries), k, k)
+        Scan(space, itemsize, False, 1).search(queries, filtered, 1)
+        np.testing.assert_array_equal(filtered.ids, unfiltered.ids)
+
+
+@given(problems)
+def test_the_bounds_enclose_every_distance(problem):
+    """Asked for all rows, the filter leaves every upper bound behind in its pool."""
+    X, queries, metric, p, _ = unpack(problem)
+    space = ExactIndex(metric, p).fit(X[:60]).space_
+    queries, pools, new_pool = space.check_queries(queries, X.shape[1], 1), [], space.new_pool
+    space.new_pool = lambda *size: pools.append(new_pool(*size)) or pools[-1]
+    for itemsize in code_sizes(space):
+        for query in queries[np.abs(queries.astype(float)).max(axis=1) > 0][:6]:
+            answer = new_answer(1, len(space), len(space))
+            Scan(space, itemsize, False, 1).search(query[None], answer, 1)
+            true = answer.distances[0][np.argsort(answer.ids[0])]
+            true = np.sqrt(2 * true) if metric == "cosine" else true
+            assert (pools[-1].bounds[0, 1, : len(space)] * (1 + 1e-9) >= true).all()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize(("values", "d"), [(2, 3), (2, 14), (4, 6)])
+def test_ties_go_to_the_lower_row(algorithm, metric, values, d):
+    rng = np.random.default_rng(0)
+    X, queries = rng.integers(0, values, (5000, d)) + 10**9, rng.integers(0, values, (30, d)) + 10**9
+    order = np.argsort(all_distances(X, queries, metric), axis=1, kind="stable")
+    index = ExactIndex(metric, algorithm=algorithm).fit(X)
+    for k in (1, 10, 700):
+        np.testing.assert_array_equal(index.search(queries, k)[1], order[:, :k])
+
+
+@pytest.mark.parametrize("kind", ["ties", "duplicates", "bool", "zero vectors"])
+@pytest.mark.parametrize("metric", ["chebyshev", "cosine"])
+def test_neighborhoods_hold_every_tie(kind, metric):
+    X, queries = awkward_data(kind, np.random.default_rng(1), n=3000, d=12)
+    truth, index, seen = all_distances(X, queries, metric), ExactIndex(metric).fit(X), []
+    duplicates = index.space_.duplicates
+    for block in index.neighborhoods(queries, 5):
+        for query, points, count in zip(block.queries, block.points, block.counts, strict=True):
+            within = np.flatnonzero(truth[query] <= np.sort(truth[query])[4] * (1 + 1e-11) + 1e-25)
+            assert set(duplicates.point_of_row[within] if duplicates else within) <= set(points[:count])
+            seen.append(query)
+    assert sorted(seen) == list(range(len(queries)))
+
+
+@pytest.mark.parametrize("kind", ["timestamps", "clusters", "offset", "sorted", "outliers"])
+@pytest.mark.parametrize("algorithm", ["auto", "brute", "kd_tree"])
+def test_large_batches(kind, algorithm):
+    X, _ = awkward_data(kind, np.random.default_rng(2), n=33_000, d=8)
+    X, queries = X[np.arange(len(X)) % 11 > 0], X[::11]
+    distances, ids = ExactIndex(algorithm=algorithm).fit(X).search(queries, 10)
+    assert_exact((distances[::50], ids[::50]), all_distances(X, queries[::50]), 10)
+
+
+def test_coarse_codes_give_up_where_they_cannot_separate_rows():
+    X, queries = awkward_data("clusters", np.random.default_rng(3), n=20_000)
+    space = ExactIndex("chebyshev").fit(X).space_
+    answer = new_answer(len(queries), 3, 3)
+    Scan(space, 1, True, 1).search(queries, answer, 1)
+    assert (answer.counts == GAVE_UP).all()
+
+
+def test_one_query_shared_between_threads():
+    X, queries = awkward_data("float32", np.random.default_rng(4), n=40_000, d=400)
+    assert_exact(ExactIndex(n_jobs=2).fit(X).search(queries[:1], 7), all_distances(X, queries[:1]), 7)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_very_wide_rows_do_not_overflow(metric):
+    X = np.random.default_rng(5).choice([-1.0, 1.0], (20, 150_000))
+    X[1] = X[0]
+    assert_exact(ExactIndex(metric).fit(X).search(X[:2], 3), all_distances(X, X[:2], metric), 3)
+
+
+def test_parallel_vectors_match_exactly_and_zero_vectors_match_nothing():
+    distances, ids = ExactIndex("cosine").fit([[0, 0], [0.3, 2.1], [-1, -7], [7, -1]]).search([[1, 7], [0, 0]], 4)
+    np.testing.assert_allclose(distances, [[0, 1, 1, 2], [1, 1, 1, 1]], rtol=1e-15)
+    assert ids.tolist() == [[1, 0, 3, 2], [0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize("d", [5, 60])
+def test_mahalanobis_matches_the_inverse_covariance(d):
+    rng = np.random.default_rng(6)
+    X = rng.normal(size=(400, d)) @ rng.normal(size=(d, d)) * np.geomspace(1e-6, 1e6, d)
+    unit = X / X.std(axis=0)
+    gaps = unit[:9, None] - unit
+    truth = np.sqrt(np.einsum("qnd,de,qne->qn", gaps, np.linalg.inv(np.cov(unit.T)), gaps))
+    distances, _ = ExactIndex("mahalanobis").fit(X).search(X[:9], 5)
+    np.testing.assert_allclose(distances, np.sort(truth, axis=1)[:, :5], **tolerances("mahalanobis"))
+    assert not distances[:, 0].any()
+
+
+@pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ or not tile._X86, reason="runs the other x86 paths")
+@pytest.mark.parametrize("cpu", ["haswell", "generic"])
+def test_on_other_cpus(cpu):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "bound or bits or wide"]
+    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert result.returncode == 0, result.stdout
+
+
+def test_ctrl_c_stops_a_search_that_would_take_minutes():
+    script = """
+        import numpy as np
+        from nearlab import ExactIndex
+        X = np.random.default_rng(0).random((100_000, 200), np.float32)
+        index = ExactIndex("minkowski", 2.5).fit(X)
+        index.search(X[:1], 1)
+        try:
+            print("ready", flush=True)
+            index.search(X, 1)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    with subprocess.Popen([sys.executable, "-c", textwrap.dedent(script)], stdout=subprocess.PIPE, text=True) as child:
+        child.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            child.wait(0.5)
+        child.send_signal(signal.SIGINT)
+        assert child.communicate(timeout=30)[0] == "stopped\n"
