@@ -63,7 +63,9 @@ def recall_of(X: np.ndarray, queries: np.ndarray, k: int) -> Callable[[np.ndarra
     kth = ExactIndex().fit(X).search(queries, k)[0][:, -1]
 
     def recall(ids: np.ndarray) -> float:
-        distances = [np.linalg.norm(X[rows] - query.astype(float), axis=1) for query, rows in zip(queries, ids, strict=True)]
+        distances = [
+            np.linalg.norm(X[rows] - query.astype(float), axis=1) for query, rows in zip(queries, ids, strict=True)
+        ]
         return float(np.mean((np.array(distances) <= kth[:, None] * (1 + 1e-9)) & (ids >= 0)))
 
     return recall
@@ -89,7 +91,9 @@ def measure_faiss(folder: Path, data: str, k: int, target: float, single: bool, 
         for label, search in searches.items()
     }
     settings = index.settings(k)
-    return against_fastest(name, timers, must, f"recall {reached:.3f}, {settings['index']}, effort {settings['effort']}", 5)
+    return against_fastest(
+        name, timers, must, f"recall {reached:.3f}, {settings['index']}, effort {settings['effort']}", 5
+    )
 
 
 def measure_build(folder: Path, data: str, name: str) -> Row:

@@ -50,7 +50,9 @@ def test_leave_one_out_equals_refitting(ties, rows):
 
 def test_one_standard_error_takes_the_largest_k_within_it():
     X, y = load_wine(return_X_y=True)
-    best, simplest = (KNNClassifierCV(weights="uniform", scaling="standard", select=s).fit(X, y) for s in ("best", "one_se"))
+    best, simplest = (
+        KNNClassifierCV(weights="uniform", scaling="standard", select=s).fit(X, y) for s in ("best", "one_se")
+    )
     folds = np.array([best.cv_results_[f"split{fold}_test_score"] for fold in range(5)])
     floor = best.best_score_ - folds[:, best.best_index_].std(ddof=1) / np.sqrt(5)
     assert simplest.best_params_ == {"n_neighbors": np.flatnonzero(folds.mean(axis=0) >= floor)[-1] + 1}

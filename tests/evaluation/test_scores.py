@@ -37,7 +37,11 @@ def test_scores_equal_scikit_learns(problem):
                 "roc_auc": areas[1] if n_classes == 2 else np.mean(areas),
             }
     else:
-        functions = {"r2": metrics.r2_score, "rmse": metrics.root_mean_squared_error, "mae": metrics.mean_absolute_error}
+        functions = {
+            "r2": metrics.r2_score,
+            "rmse": metrics.root_mean_squared_error,
+            "mae": metrics.mean_absolute_error,
+        }
         expected = {name: function(y, predicted, sample_weight=w) for name, function in functions.items()}
     scorer = Scorer(votes, y, w, n_classes)
     assert {name: scorer.score(name)[0] for name in expected} == pytest.approx(expected, abs=1e-9)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from oracle import all_distances
 from sklearn import neighbors, preprocessing
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
@@ -17,7 +18,6 @@ from nearlab import (
     KNNRegressorCV,
     KNNTransformer,
 )
-from oracle import all_distances
 
 SCALERS = {
     "none": "passthrough",

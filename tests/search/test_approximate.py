@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from oracle import awkward_data, recall
 from scipy.spatial.distance import cdist
 
 from nearlab import AnnoyIndex, FaissIndex, InputError
 from nearlab.search import annoy_index
 from nearlab.search.recall import least_effort, query_recall
-from oracle import awkward_data, recall
 
 TUNED = {
     **{name: partial(FaissIndex, index=name) for name in ("auto", "flat", "ivf", "ivfpq", "hnsw")},
@@ -41,7 +41,10 @@ def test_default_recall_holds_on_unseen_queries(make, kind, n):
 def test_other_norms_reach_the_target_without_exact_search(index, metric, name):
     X, queries = rows_and_queries("normal", 2500, 6)
     fitted = FaissIndex(metric, 3, index).fit(X)
-    assert recall(fitted.search(queries, 10)[0], cdist(queries, X, name, **({"p": 3} if name == "minkowski" else {}))) >= 0.95
+    assert (
+        recall(fitted.search(queries, 10)[0], cdist(queries, X, name, **({"p": 3} if name == "minkowski" else {})))
+        >= 0.95
+    )
     assert fitted.settings(10)["index"] != "exact"
 
 
@@ -76,7 +79,9 @@ def test_a_factory_string_and_its_effort_are_obeyed():
     assert index.settings(10) == {"index": "IVF64,Flat", "effort": 2}
 
 
-@pytest.mark.parametrize("factory", ["PCA16,IVF32,Flat", "IVF32,PQ10x4fs,RFlat", "IVF64_HNSW8,SQ8", "HNSW16,SQ8", "SQ8"])
+@pytest.mark.parametrize(
+    "factory", ["PCA16,IVF32,Flat", "IVF32,PQ10x4fs,RFlat", "IVF64_HNSW8,SQ8", "HNSW16,SQ8", "SQ8"]
+)
 def test_nested_factory_strings_are_tuned(factory):
     X, queries = rows_and_queries("normal", 3000, 20)
     X[:, 16:] = queries[:, 16:] = 0

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+from oracle import AWKWARD, METRICS, all_distances, assert_contract, assert_exact, awkward_data
 from sklearn.base import clone
 
 from nearlab import AnnoyIndex, ExactIndex, FaissIndex, InputError, NeighborIndex
-from oracle import AWKWARD, METRICS, all_distances, assert_contract, assert_exact, awkward_data
 
 
 class SloppyIndex(NeighborIndex):
@@ -46,7 +46,9 @@ def check_all_metrics(make, X, queries, ks):
         truth = all_distances(X, queries, metric, p)
         index.fit(X)
         for k in ks:
-            (assert_exact if index.is_exact or k == len(X) else assert_contract)(index.search(queries, k), truth, k, metric)
+            (assert_exact if index.is_exact or k == len(X) else assert_contract)(
+                index.search(queries, k), truth, k, metric
+            )
 
 
 @every_backend

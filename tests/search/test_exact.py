@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from oracle import AWKWARD, METRICS, all_distances, assert_exact, awkward_data, tolerances
 
 from nearlab import ExactIndex
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.selection import GAVE_UP
 from nearlab.search.scan import Scan, code_sizes
 from nearlab.search.space import new_answer
-from oracle import AWKWARD, METRICS, all_distances, assert_exact, awkward_data, tolerances
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 problems = st.tuples(

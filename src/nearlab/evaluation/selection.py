@@ -49,7 +49,9 @@ def equally_good(merits: Array, errors: Array, families: Array, best: int) -> Ar
     return (families == families[best]) & (merits >= merits[best] - margin)
 
 
-def bootstrap_corrected(merits: Array, errors: Array, influence: Array, ks: Array, families: Array, select: str) -> float:
+def bootstrap_corrected(
+    merits: Array, errors: Array, influence: Array, ks: Array, families: Array, select: str
+) -> float:
     """Bootstrap bias correction (Tsamardinos et al., 2018): choose on a resample, and score on the rest."""
     influence = influence[:, np.abs(influence).sum(axis=0) > 0]
     n_blocks = influence.shape[1]

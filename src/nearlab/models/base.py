@@ -26,11 +26,11 @@ from nearlab.search.registry import new_index
 from nearlab.search.threads import thread_count
 
 
-def resolve_k(n_neighbors: Any, n_rows: int) -> int:
+def resolve_k(n_neighbors: Any, n_rows: int, name: str = "n_neighbors") -> int:
     if isinstance(n_neighbors, str):
-        check_choice("n_neighbors", n_neighbors, ["sqrt"])
+        check_choice(name, n_neighbors, ["sqrt"])
         return 2 * int(math.sqrt(n_rows) / 2) + 1
-    return check_count("n_neighbors", n_neighbors)
+    return check_count(name, n_neighbors)
 
 
 def _as_array(X: Any) -> Array:

@@ -27,13 +27,16 @@ class Explanation:
     positions: Array  # of the neighbours among the indexed rows
 
     def __repr__(self) -> str:
-        lines = [f"Prediction: {self.prediction}", self.neighbors.to_string(index=False, max_rows=60)]
+        table = self.neighbors.to_string(index=False, max_rows=60)
+        return "\n".join([f"Prediction: {self.prediction}", table, *self.remarks()])
+
+    def remarks(self) -> list[str]:
+        lines = []
         if len(self.neighbors) > self.k:
             lines.append(f"{len(self.neighbors)} rows share the {self.k} places, since the last are equally far.")
         if self.tally:
             lines.append("Tally: " + ", ".join(f"{label} {weight:.4g}" for label, weight in self.tally.items()))
-        lines += [f"Imputed: {name} = {value}" for name, value in self.imputed.items()]
-        return "\n".join(lines)
+        return lines + [f"Imputed: {name} = {value}" for name, value in self.imputed.items()]
 
 
 def _imputed(model: "KNNModel", row: Array) -> dict[str, Any]:

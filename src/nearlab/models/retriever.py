@@ -48,7 +48,9 @@ class Retriever:
     def transform(self, matrix: Array) -> Array:
         return self.preprocessor.transform(matrix, self.index.n_jobs)
 
-    def search(self, queries: Array, depth: int, ties: Sequence[str], own_rows: Array | None) -> Iterable[Neighborhoods]:
+    def search(
+        self, queries: Array, depth: int, ties: Sequence[str], own_rows: Array | None
+    ) -> Iterable[Neighborhoods]:
         return self.index.neighborhoods(queries, depth + (own_rows is not None), "share" in ties)
 
     def tabulate(

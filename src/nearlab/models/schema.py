@@ -82,7 +82,9 @@ def _number_role(name: str, values: Array) -> str:
     if word in _COUNTER_NAMES and distinct >= max(0.9 * len(values), 3):
         return "row number" if counts_up else "identifier"
     from_the_start = counts_up and (np.nanmin(values) in (0, 1) or word in _COUNTER_NAMES)
-    if distinct >= 20 and (distinct == len(values) * spans_the_rows or (from_the_start and 4 * distinct >= len(values))):
+    if distinct >= 20 and (
+        distinct == len(values) * spans_the_rows or (from_the_start and 4 * distinct >= len(values))
+    ):
         return "row number"
     return NUMBER
 

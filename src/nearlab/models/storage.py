@@ -95,7 +95,9 @@ def _restore(manifest: dict[str, Any], arrays: dict[str, Array], kinds: Sequence
     columns = [Column(**{**column, "categories": tuple(column["categories"])}) for column in manifest["columns"] or ()]
     classes = tuple(np.array(entry["labels"], entry["dtype"]) for entry in manifest["classes"] or ())
     schema = Schema(columns) if columns else None
-    dataset = Dataset(arrays["matrix"], schema, arrays["targets"], classes or None, *map(arrays.get, _DATASET_ARRAYS[2:]))
+    dataset = Dataset(
+        arrays["matrix"], schema, arrays["targets"], classes or None, *map(arrays.get, _DATASET_ARRAYS[2:])
+    )
     if dataset.targets.shape[0] != len(dataset) or dataset.row_weights.shape != (len(dataset),):
         raise ValueError("its arrays differ in length")
     for codes, labels in zip(dataset.targets.T, classes, strict=False):

@@ -156,7 +156,9 @@ def tabulate(
             parts[position].append(part)
             filled[position] += len(part.labels)
     return [
-        tables[0] if len(tables) == 1 else Table(*tables[0][:2], *map(np.concatenate, list(zip(*tables, strict=True))[2:]))
+        tables[0]
+        if len(tables) == 1
+        else Table(*tables[0][:2], *map(np.concatenate, list(zip(*tables, strict=True))[2:]))
         for tables in parts
     ]
 

@@ -16,7 +16,9 @@ from nearlab.search.metrics import Metric, Projection
 from nearlab.search.threads import thread_count
 
 NAMED = ("auto", "flat", "ivf", "ivfpq", "hnsw")
-_FACTORY_START = re.compile(r"(Flat|IVF|IMI|HNSW|NSG|NNDescent|PQ|OPQ|PCA|SQ|RR|ITQ|LSH|RQ|LSQ|PRQ|PLSQ|Pad|L2norm|RaBitQ)")
+_FACTORY_START = re.compile(
+    r"(Flat|IVF|IMI|HNSW|NSG|NNDescent|PQ|OPQ|PCA|SQ|RR|ITQ|LSH|RQ|LSQ|PRQ|PLSQ|Pad|L2norm|RaBitQ)"
+)
 _SMALLEST_FOR_STRUCTURE = 2000  # points; below this a flat scan is as quick
 _FEWEST_CODED_DIMS = 16
 _KEPT_VARIANCE = 0.95
@@ -62,7 +64,9 @@ class FaissIndex(ApproximateIndex):
             raise InputError(f"Unknown FAISS index {self.index!r}. {suggest(self.index, NAMED)}")
         coded = self.index == "ivfpq" or (self.index not in NAMED and not structures.ANY_NORM.fullmatch(self.index))
         if coded and metric.p != 2:
-            raise UnsupportedError(f"The FAISS index {self.index!r} cannot search by {self.metric}; flat, ivf and hnsw can.")
+            raise UnsupportedError(
+                f"The FAISS index {self.index!r} cannot search by {self.metric}; flat, ivf and hnsw can."
+            )
         return metric
 
     def _construct(self) -> None:

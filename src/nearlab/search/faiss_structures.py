@@ -37,7 +37,10 @@ def parts(index: Any) -> list[Any]:
     """An index and those nested in it, outermost first."""
     nested = (getattr(index, name, None) for name in ("index", "base_index", "quantizer", "storage"))
     faiss = library()
-    return [index, *(p for inner in nested if isinstance(inner, faiss.Index) for p in parts(faiss.downcast_index(inner)))]
+    return [
+        index,
+        *(p for inner in nested if isinstance(inner, faiss.Index) for p in parts(faiss.downcast_index(inner))),
+    ]
 
 
 def _reason(error: RuntimeError) -> str:

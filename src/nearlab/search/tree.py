@@ -85,9 +85,7 @@ class SpatialTree:
             pool = space.new_pool(1, pool_capacity(answer.ids.shape[1]))
             rows, part = as_rows(queries[start:end]), part_of(answer, start, end)
             scratch = np.empty((kernels.STACK, 2)), space.scratch()
-            return kernels.descend(
-                space.geometry, space.rows, rows, self.tree, self.noise, pool, part, *scratch, stop
-            )
+            return kernels.descend(space.geometry, space.rows, rows, self.tree, self.noise, pool, part, *scratch, stop)
 
         steps = min(len(space) / WIDTH, 20 * 1.5 ** min(space.geometry.dims, 50))
         seconds = len(queries) * (steps * step_seconds(space) + answer.k * 3 * space.verify_seconds())

@@ -10,7 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.kernels.jit import Array, inlined, kernel, routine
-from nearlab.search.kernels.lanes import WIDTH, Lanes, largest, load, load_stored, maximum, multiply_add, prefetch, splat, store, total
+from nearlab.search.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    largest,
+    load,
+    load_stored,
+    maximum,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 
 NORM, COSINE, WHITENED = 0, 1, 2
 EPSILON = 2.0**-52

@@ -1,0 +1,3 @@
+# null is the default of ExactIndex.
+name: exact
+algorithm: null

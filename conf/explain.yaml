@@ -1,0 +1,6 @@
+defaults:
+  - reading
+  - _self_
+
+model: null
+row: 0

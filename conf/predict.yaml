@@ -1,0 +1,5 @@
+defaults:
+  - reading
+  - _self_
+
+model: null

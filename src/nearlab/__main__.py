@@ -1,0 +1,3 @@
+from nearlab.cli.main import main
+
+raise SystemExit(main())

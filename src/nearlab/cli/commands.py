@@ -1,0 +1,163 @@
+"""The four commands."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+from numba.core import event
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
+
+from nearlab.cli import translate
+from nearlab.cli.config import Job
+from nearlab.cli.launcher import Launcher, names_a_launcher
+from nearlab.data.source import existing_file
+from nearlab.errors import InputError
+from nearlab.files import write_text
+from nearlab.models.estimators import KNNModel, load
+from nearlab.report import terminal, wording
+from nearlab.report.record import Record
+from nearlab.runs.cluster import Cluster
+from nearlab.runs.folder import RunFolder, new_run_path
+from nearlab.runs.plan import check_memory, estimate_seconds, make_plan, units_of
+from nearlab.runs.prediction import check_output, explain_row, predict_file
+from nearlab.runs.problem import load_problem
+from nearlab.runs.sweep import Run, describe_problem
+from nearlab.search.threads import thread_limit
+
+
+class _CompileNotice(event.Listener):
+    def __init__(self, console: Console) -> None:
+        self.console, self.said = console, False
+
+    def on_start(self, _: Any) -> None:
+        if not self.said:
+            self.said = True
+            terminal.say(self.console, "Compiling the search kernels for this CPU. This takes about 15 s, once.", "dim")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@contextmanager
+def _progress_bar(console: Console) -> Iterator[Callable[[float, float], None]]:
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+    # It redraws only between units, so that it never competes with one that is being timed.
+    with Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=1e-9)
+        yield lambda done, added: bar.update(task, advance=done, total=(bar.tasks[0].total or 0) + added, refresh=True)
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{max(seconds, 1):.0f} s"
+        if seconds < 90
+        else f"{seconds / 60:.0f} min"
+        if seconds < 5400
+        else f"{seconds / 3600:.1f} h"
+    )
+
+
+def _show_plan(console: Console, run: Run) -> None:
+    units = list(units_of(run.plan.searches, len(run.problem.folds)))
+    missing = run.folder.missing(iter(units))
+    seconds = sum(estimate_seconds(unit, run.problem) for unit in missing)
+    done = f", {len(units) - len(missing):,} of them already done" if len(missing) < len(units) else ""
+    size = (
+        f"{wording.count(run.plan.n_configurations, 'configuration')} from {wording.count(len(units), 'index build')}"
+    )
+    terminal.say(console, f"Plan: {size}{done}; roughly {_duration(seconds + 2)} on this machine.")
+    for reason in run.plan.skipped:
+        terminal.say(console, f"Left out: {reason}.", "yellow")
+
+
+def _sweep(command: str, job: Job, arguments: list[str], console: Console) -> int:
+    settings, values = translate.run_settings(command, job.values), job.values
+    problem = load_problem(settings)
+    plan, out, address = make_plan(settings, problem), translate.text(values, "out"), translate.text(values, "cluster")
+    check_memory(plan, problem)
+    folder = RunFolder(Path(out).expanduser() if out else new_run_path(problem.name))
+    folder.check(command, problem.hashes)
+    run, dry_run = Run(settings, problem, plan, folder), translate.flag(values, "dry_run")
+    terminal.show_data(console, describe_problem(problem))
+    _show_plan(console, run)
+    if dry_run:
+        return 0
+    with ExitStack() as stack:
+        if address:
+            run.executor = stack.enter_context(closing(Cluster(address)))
+        elif names_a_launcher(job.composed):
+            run.executor = Launcher(job.composed, folder)
+        stack.enter_context(folder.claimed(command, problem.hashes))
+        try:
+            write_text(folder.path / "config.yaml", Job(values | {"out": None}, job.composed).as_yaml())
+            with _progress_bar(console) as run.progress:
+                run.execute()
+            from nearlab.report.page import write_report
+
+            record = Record(folder.path)
+            write_report(record, arguments)
+        except BaseException as error:
+            error.add_note(f"Finished work is saved. To resume, run the same command with out={folder.path}")
+            raise
+    terminal.show_run(console, record)
+    return 1 if record.failures else 0
+
+
+def _model(values: translate.Values) -> KNNModel:
+    if (given := translate.text(values, "model")) is None:
+        raise InputError("Set model to a model file, such as model=outputs/RUN/model.nearlab.")
+    in_folder = Path(given, "model.nearlab")
+    values["model"] = str(in_folder) if in_folder.is_file() else given
+    return load(existing_file(values["model"]))
+
+
+def _output(values: translate.Values, default: str) -> Path:
+    """A default name never replaces a file."""
+    stem, suffix = default.split(".")
+    free = (
+        path
+        for number in itertools.count(1)
+        if not (path := Path(f"{stem}{f'-{number}' * (number > 1)}.{suffix}")).exists()
+    )
+    out = Path(str(values["out"])).expanduser() if values["out"] else next(free)
+    check_output(out, [values["model"], values["data.path"]])
+    return out
+
+
+def _predict(values: translate.Values, console: Console) -> None:
+    model = _model(values)
+    out = _output(values, "predictions.csv")
+    n_rows = predict_file(model, translate.data_settings(values), out)
+    terminal.say(console, f"Wrote {wording.count(n_rows, 'prediction')} to {out}")
+
+
+def _explain(values: translate.Values, console: Console) -> None:
+    from nearlab.report.explanation import plot_explanation
+
+    model = _model(values)
+    if (out := _output(values, "explanation.png")).suffix.lower() != ".png":
+        raise InputError(f"out must name a .png file, not {str(out)!r}.")
+    explanation = explain_row(model, translate.data_settings(values), values["row"])
+    terminal.show_explanation(console, explanation)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    plot_explanation(explanation, out)
+    terminal.say(console, f"Picture: {out}")
+
+
+def run(command: str, job: Job, arguments: list[str]) -> int:
+    console, threads = Console(highlight=False), translate.thread_setting(job.values)
+    if not console.is_terminal:
+        console.width = 160
+    if threads:
+        pyarrow.set_cpu_count(threads)
+    with thread_limit(threads), event.install_listener("numba:compile", _CompileNotice(console)):
+        if command in ("sweep", "recall"):
+            return _sweep(command, job, arguments, console)
+        (_predict if command == "predict" else _explain)(job.values, console)
+    return 0

@@ -1,0 +1,1 @@
+"""Reading and writing users' files. What the cells mean is decided in `models`."""

@@ -1,0 +1,106 @@
+"""Files of arrays: NumPy's, HDF5, and the .fvecs family. Nothing is ever unpickled."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from nearlab.data.source import ARRAY_SUFFIXES, PARQUET_SUFFIXES, reading
+from nearlab.data.tables import is_list, list_matrix
+from nearlab.errors import InputError, suggest
+from nearlab.search.kernels.jit import Array
+
+_VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
+
+
+class Arrays(NamedTuple):
+    source: str
+    named: dict[str, Array]
+    distance: str | None = None  # as an ann-benchmarks file states it
+
+    def find(self, *names: str) -> Array | None:
+        lowered = {name.lower(): array for name, array in self.named.items()}
+        return next((self.named.get(n, lowered[n.lower()]) for n in names if n.lower() in lowered), None)
+
+    def require(self, name: str) -> Array:
+        if (array := self.find(name)) is None:
+            raise InputError(f"There is no array {name!r} in {self.source!r}. {suggest(name, self.named)}")
+        return array
+
+    @property
+    def rows(self) -> Array:
+        """`X`, or `train`, or the only matrix."""
+        matrices = [array for array in self.named.values() if array.ndim > 1]
+        rows = self.find("X", "train")
+        rows = rows if rows is not None else matrices[0] if len(matrices) == 1 else self.require("X")
+        if rows.ndim < 2 or not rows.size or rows.dtype.kind not in "biuf":
+            raise InputError(f"{self.source!r} must hold a matrix of numbers, not {rows.dtype} of shape {rows.shape}.")
+        return rows.reshape(len(rows), -1)
+
+
+def _vecs(path: Path) -> Array:
+    """Each vector follows its own length, as an int32."""
+    raw, dtype = np.memmap(path, np.uint8, "r"), np.dtype(_VECS[path.suffix.lower()])
+    dims = int(raw[:4].view("<i4")[0])
+    size = 4 + dims * dtype.itemsize
+    if dims < 1 or len(raw) % size or (raw.reshape(-1, size)[:, :4] != raw[:4]).any():
+        raise InputError(f"{path.name!r} is cut short, or its vectors differ in length.")
+    return raw.reshape(-1, size)[:, 4:].view(dtype)
+
+
+def _text(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _hdf5(path: Path) -> Arrays:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        sets = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset) and item.ndim}
+        named = {
+            name: (item.asstr() if h5py.check_string_dtype(item.dtype) else item)[:] for name, item in sets.items()
+        }
+        return Arrays(path.name, named, _text(file.attrs.get("distance")))
+
+
+def _numpy(path: Path) -> dict[str, Array]:
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"X": loaded}
+        with loaded:
+            return {name: loaded[name] for name in loaded.files}
+    except ValueError as error:
+        if "pickle" not in str(error) and "Python objects" not in str(error):
+            raise
+        fix = "Save numbers or fixed-width text, such as y.astype(str)."
+        raise InputError(
+            f"{path.name!r} holds Python objects or is no NumPy file; nearlab never unpickles. {fix}"
+        ) from None
+
+
+def is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in ARRAY_SUFFIXES
+
+
+def read_arrays(path: Path) -> Arrays:
+    with reading(path):
+        if path.suffix.lower() in _VECS:
+            return Arrays(path.name, {"X": _vecs(path)})
+        if path.suffix.lower() in (".h5", ".hdf5"):
+            return _hdf5(path)
+        named = _numpy(path)
+        return Arrays(path.name, {n: np.char.decode(a) if a.dtype.kind == "S" else a for n, a in named.items()})
+
+
+def read_list_column(path: Path) -> Arrays | None:
+    """The vectors of a Parquet file that has one list column."""
+    if path.suffix.lower() not in PARQUET_SUFFIXES:
+        return None
+
+    with reading(path):
+        names = [field.name for field in pa.parquet.read_schema(path) if is_list(field.type)]
+        if len(names) != 1 or not (table := pa.parquet.read_table(path, columns=names)).num_rows:
+            return None
+        return Arrays(path.name, {"X": list_matrix(table.column(0).combine_chunks(), names[0])})

@@ -1,0 +1,109 @@
+"""Any table file as DataFrames with the file's own column names and cells."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nearlab.data.delimited import DelimitedFile
+from nearlab.data.header import find_header
+from nearlab.data.source import EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout, reading
+from nearlab.errors import InputError, check_choice
+from nearlab.search.kernels.jit import Array
+
+
+def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    empty = np.arange(len(frame))
+    for position in range(frame.shape[1]):  # after the first column, hardly a row is left to look at
+        cells = frame.iloc[:, position] if len(empty) == len(frame) else frame.iloc[empty, position]
+        empty = empty[((cells == "") | cells.str.isspace()).to_numpy()]
+        if not len(empty):
+            return frame
+    return frame.drop(frame.index[empty])
+
+
+def _named(frame: pd.DataFrame, names: list[str], counted: str) -> pd.DataFrame:
+    frame = _without_empty_rows(frame).rename_axis(counted)
+    frame.columns = [name or f"Unnamed: {position}" for position, name in enumerate(names)]
+    return frame
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def list_matrix(column: pa.Array, name: str, first_row: int = 0) -> Array:
+    lengths = np.asarray(pc.list_value_length(column).fill_null(0))
+    if (odd := lengths != lengths[0]).any():
+        row = int(np.argmax(odd))
+        raise InputError(
+            f"Column {name!r}, row {first_row + row}: {lengths[row]} values, but others have {lengths[0]}."
+        )
+    return np.asarray(column.flatten().to_numpy(zero_copy_only=False)).reshape(len(column), -1)
+
+
+def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
+
+    start = 0
+    with pa.parquet.ParquetFile(path) as file:
+        for batch in file.iter_batches(2**16):
+            parts = [
+                pd.DataFrame(list_matrix(column, name, start)).rename(columns=lambda at, name=name: f"{name}[{at}]")
+                if is_list(column.type)
+                else column.to_pandas().rename(name)
+                for name, column in zip(batch.schema.names, batch.columns, strict=True)
+                if not name.startswith("__index_level_")
+            ]
+            yield pd.concat(parts, axis=1).set_axis(pd.RangeIndex(start, start + len(batch)))
+            start += len(batch)
+
+
+def _sheet(path: Path, layout: Layout) -> pd.DataFrame:
+    with pd.ExcelFile(path, engine="calamine") as book:
+        names = [check_choice("data.sheet", layout.sheet, book.sheet_names)] if layout.sheet else book.sheet_names
+        sheets = (book.parse(name, header=None, dtype=object, na_filter=False) for name in names)
+        cells = next((sheet for sheet in sheets if not sheet.empty), pd.DataFrame()).astype("str").fillna("")
+    header = find_header(cells.head(200 + (layout.header or 0)).to_numpy().tolist(), layout, path.name)
+    return _named(cells.set_axis(cells.index + 1).iloc[header.first_row :], header.names, "sheet row")
+
+
+class TableFile:
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self.path, self._layout, self._delimited = path, layout, None
+        if path.suffix.lower() not in EXCEL_SUFFIXES + PARQUET_SUFFIXES:
+            with reading(path):
+                self._delimited = DelimitedFile(path, layout)
+
+    @property
+    def usual_decimal(self) -> str | None:
+        """Semicolons come from places where the comma is taken."""
+        return "," if self._delimited and self._delimited.separator == ";" else None
+
+    def _all_frames(self) -> Iterator[pd.DataFrame]:
+        if text := self._delimited:
+            yield from (_named(frame, text.names, "line") for frame in text.frames())
+        elif self.path.suffix.lower() in PARQUET_SUFFIXES:
+            yield from _parquet_frames(self.path)
+        else:
+            yield _sheet(self.path, self._layout)
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """The rows in pieces, without empty ones. The index says where each is in the file."""
+        found = False
+        with reading(self.path):
+            for frame in self._all_frames():
+                if len(frame):
+                    found = True
+                    yield frame
+        if not found:
+            raise InputError(f"{self.path.name!r} has no rows.")
+
+    def read(self) -> pd.DataFrame:
+        frames = list(self.frames())
+        frame = frames[0] if len(frames) == 1 else pd.concat(frames)
+        # Separators at the end of every line make columns with neither name nor cells.
+        blank = [name for name in frame if name.startswith("Unnamed: ") and (frame[name] == "").all(axis=None)]
+        return frame.drop(columns=blank)

@@ -1,0 +1,97 @@
+"""The terminal's view of a run. Users' text is never read as markup, nor as control codes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from nearlab.models.explain import Explanation
+from nearlab.report import wording
+from nearlab.report.record import Record, number
+
+_ROWS = 8
+
+
+def plain(text: Any, style: str = "") -> Text:
+    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text)), style)
+
+
+def say(console: Console, text: str, style: str = "") -> None:
+    console.print(plain(text, style), soft_wrap=True)
+
+
+def _table(console: Console, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name in header:
+        table.add_column(plain(name), overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(number(cell)) for cell in row))
+    console.print(table)
+
+
+def show_data(console: Console, data: dict[str, Any]) -> None:
+    say(console, wording.what_was_read(data), "bold")
+    for role, names in wording.column_roles(data):
+        say(console, f"  {role}: {names}")
+    for note in data["notes"]:
+        say(console, note)
+
+
+def show_run(console: Console, record: Record) -> None:
+    if record.score:
+        columns = [*record.varied, "k", "score", "score_se", *["recall"] * bool(record.summary["verdicts"]), "qps"]
+        leaders = record.leaders
+        if len(leaders) > _ROWS and (setups := [key for key in record.varied if key != "weights"]):
+            leaders = leaders.drop_duplicates(setups)
+        rows = leaders.groupby("backend").head(max(2, -(-_ROWS // leaders["backend"].nunique())))
+    else:
+        columns = [
+            "backend",
+            *(key for key in record.varied if key in ("metric", "scaling", "backend.index", "backend.n_trees")),
+        ]
+        columns += [
+            *["k"] * (record.table["k"].nunique() > 1),
+            "effort",
+            "recall",
+            "qps",
+            "latency_p50_ms",
+            "build_s",
+            "index_mb",
+            "pareto",
+        ]
+        rows = record.table[record.table["index"] != "exact"].drop_duplicates(columns[:-5]).head(60)
+        rows = rows.assign(pareto=rows["pareto"].map({True: "*", False: ""}))
+    short = {"score": record.score_name, "score_se": "±", "qps": "queries/s", "latency_p50_ms": "p50 ms"}
+    _table(
+        console, [short.get(name, name.removeprefix("backend.")) for name in columns], rows[columns].to_numpy(object)
+    )
+    if 0 < len(classes := record.summary.get("classes", ())) <= _ROWS:
+        _table(
+            console,
+            ["class", "rows", "recall", "precision"],
+            ([str(c["label"]), c["count"], c["recall"], c["precision"]] for c in classes),
+        )
+    say(console, wording.recommendation(record), "bold green")
+    for line in wording.context(record):
+        say(console, line)
+    for line in wording.cautions(record):
+        say(console, line, "yellow")
+    say(console, f"Run folder: {record.path}")
+    say(console, f"Report: {record.path / 'report.html'}")
+
+
+def show_explanation(console: Console, explanation: Explanation) -> None:
+    prediction, neighbors = explanation.prediction, explanation.neighbors
+    say(console, f"Prediction: {f'{prediction:.6g}' if isinstance(prediction, float) else prediction}", "bold green")
+    shown = neighbors.head(explanation.k + 20)
+    _table(
+        console,
+        list(shown.columns),
+        ([row, distance, weight, str(label)] for row, distance, weight, label in shown.to_numpy(object)),
+    )
+    for line in explanation.remarks():
+        say(console, line)

@@ -1,0 +1,1 @@
+"""Sweeps: the problem, the plan, its execution, and the run's folder."""

@@ -1,0 +1,119 @@
+"""The target column: whether it holds classes or quantities, and its labels as they were written."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nearlab.errors import InputError, check_choice
+from nearlab.models import cells
+from nearlab.models.cells import Spelling
+from nearlab.models.preprocessing import NUMBER
+from nearlab.models.schema import cell_error, read_measure
+from nearlab.search.kernels.jit import Array
+
+TASKS = ("auto", "classification", "regression")
+_HANDFUL = 10
+
+
+class Target(NamedTuple):
+    values: Array  # class codes, −1 where missing; or quantities, NaN where missing
+    classes: Array | None
+    notes: list[str]
+
+    @property
+    def present(self) -> Array:
+        return ~np.isnan(self.values) if self.classes is None else self.values >= 0
+
+
+def _numbers(column: pd.Series, spelling: Spelling) -> Array | None:
+    measure = None if isinstance(column.dtype, pd.CategoricalDtype) else read_measure(column, spelling)
+    return measure[1] if measure and measure[0] == NUMBER else None
+
+
+def _are_classes(column: pd.Series, numbers: Array) -> bool:
+    present = numbers[~np.isnan(numbers)]
+    distinct = np.unique(present)
+    if (distinct != np.rint(distinct)).any() or len(distinct) > max(0.45 * len(present), 2 + (len(present) > 5)):
+        return False
+    if len(distinct) <= _HANDFUL or (distinct[0] == 0 and distinct[-1] == len(distinct) - 1):
+        return True
+    raise InputError(
+        f"The target {str(column.name)!r} holds {len(distinct)} whole numbers from {distinct[0]:g} to {distinct[-1]:g}, "
+        "which could be classes or quantities. Set data.task=classification or data.task=regression."
+    )
+
+
+def _missing_words(others: pd.DataFrame, words: list[str]) -> tuple[str, ...]:
+    """NA can be a label, as for North America, unless the file also writes missing numbers that way."""
+    suspects = {word for word in words if word.lower() in cells.MISSING_WORDS}
+    missing: set[str] = set()
+    for _, column in others.items() if suspects else ():
+        if cells.is_text(column) and (found := suspects.intersection(column[column.isin(suspects)].unique())):
+            rest = pd.to_numeric(
+                column[~column.isin(suspects)].head(50).astype("str").str.replace(",", "."), errors="coerce"
+            )
+            missing |= found if rest.notna().mean() > 0.5 else set()
+    return tuple(missing)
+
+
+def _labels(column: pd.Series, others: pd.DataFrame, spelling: Spelling, match_case: bool) -> Target:
+    if column.dtype.kind in "biuf":
+        codes, classes = pd.factorize(column, sort=True)
+        labels = classes.to_numpy()
+        whole = labels.dtype.kind == "f" and (labels == np.rint(labels)).all() and np.abs(labels).max(initial=0) < 2**53
+        return Target(codes, labels.astype(np.int64) if whole else labels, [])
+    words, positions = cells.distinct_cells(cells.as_text(column))
+    written = words.to_pylist()
+    numeric = sum(word.lstrip("-").replace(".", "").isdigit() for word in written) >= max(2, len(written) - 2)
+    missing = spelling.missing + (cells.MISSING_WORDS if numeric else _missing_words(others, written))
+    kept = cells.without_words(words, missing)
+    counts = np.bincount(positions[positions >= 0], minlength=len(words))
+    spellings = pd.DataFrame(
+        {"word": kept.to_pandas(), "key": (kept if match_case else cells.without_case(kept)).to_pandas()}
+    )
+    usual = spellings.iloc[np.argsort(-counts, kind="stable")].groupby("key")["word"].transform("first").sort_index()
+    notes = []
+    if len(changed := usual[usual.notna() & (usual != spellings["word"])]):
+        example = f"{spellings['word'][changed.index[0]]!r} counts as {changed.iloc[0]!r}"
+        notes.append(
+            f"Labels that differ only in letter case are one class: {example}. data.match_case=true keeps them apart."
+        )
+    if usual.dropna().str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():  # written back, they look the same
+        usual = usual.astype("Int64")
+    codes, classes = pd.factorize(usual, sort=True)
+    return Target(np.append(codes, -1)[positions], np.array(classes.tolist()), notes)
+
+
+def read_target(column: pd.Series, others: pd.DataFrame, task: str, spelling: Spelling, match_case: bool) -> Target:
+    check_choice("data.task", task, TASKS)
+    try:
+        numbers = None if task == "classification" else _numbers(column, spelling)
+    except InputError as error:
+        fix = "data.task=classification if it holds classes"
+        raise InputError(
+            str(error).replace("data.categorical to the column's name if it holds categories", fix)
+        ) from None
+    if task == "regression" and numbers is None:
+        words = pd.to_numeric(column, errors="coerce").isna().to_numpy()
+        raise cell_error(column, int(np.argmax(words)), "is not a number, so data.task cannot be regression.")
+    if numbers is not None and (task == "regression" or np.isnan(numbers).all() or not _are_classes(column, numbers)):
+        return Target(numbers, None, [])
+    return _labels(column, others, spelling, match_case)
+
+
+def relabelled(target: Target, classes: Array) -> tuple[Array, Array]:
+    """Another file's codes in terms of `classes`, which are returned with any new ones at the end."""
+    assert target.classes is not None
+    labels = classes.tolist()
+    exact = {str(label): code for code, label in enumerate(labels)}
+    loose = {
+        str(label).lower(): code
+        for code, label in enumerate(labels)
+        if len(str(label)) > 2 or str(label).lower() == "no"
+    }
+    codes = []
+    for label in target.classes.tolist():
+        codes.append(exact.get(str(label), loose.get(str(label).lower(), len(labels))))
+        labels += [label] * (codes[-1] == len(labels))
+    return np.array([*codes, -1])[target.values], np.array(labels)
