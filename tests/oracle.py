@@ -117,4 +117,8 @@ def awkward_data(name, rng, n=700, d=7):
     return X[:n], np.concatenate([X[n:], X[:5]])
 
 
-AWKWARD = ["normal", "ties", "duplicates", "constant columns", "all equal", "offset", "timestamps", "outliers", "heavy tails", "clusters", "tiny", "huge", "zero vectors", "sorted", "uint8", "int8", "bool", "float32", "big-endian", "strided"]
+AWKWARD = [
+    *["normal", "ties", "duplicates", "constant columns", "all equal", "offset", "timestamps", "outliers"],
+    *["heavy tails", "clusters", "tiny", "huge", "zero vectors", "sorted"],
+    *["uint8", "int8", "bool", "float32", "big-endian", "strided"],
+]

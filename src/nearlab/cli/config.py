@@ -56,7 +56,7 @@ def quoted(text: str) -> str:
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
@@ -131,9 +131,8 @@ def _check_key(key: str, known: set[str], command: str) -> None:
             if by_ending
             else suggest("k" if key == "n_neighbors" else key, [*shown, "experiment"])
         )
-        raise InputError(
-            f"Unknown key {key.removesuffix('.name')!r}{'' if command == 'sweep' else f' for nearlab {command}'}. {hint}"
-        )
+        where = "" if command == "sweep" else f" for nearlab {command}"
+        raise InputError(f"Unknown key {key.removesuffix('.name')!r}{where}. {hint}")
 
 
 def _compose(command: str, overrides: list[str], experiment: str | None, config_dir: str | None) -> Job:

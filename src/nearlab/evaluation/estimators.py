@@ -63,7 +63,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         store_parameters(self, locals())
 
     def _axis(self, name: str) -> list[Any]:
-        value = getattr(self, name, None)
+        value: Any = getattr(self, name, None)
         values = list(itertools.islice(value, _MOST_KS + 1)) if _is_list(value) else [value]
         if not 0 < len(values) <= _MOST_KS:
             raise InputError(f"{name} must list from 1 to {_MOST_KS:,} values.")

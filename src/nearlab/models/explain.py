@@ -26,9 +26,13 @@ class Explanation:
     query: Array  # preprocessed
     positions: Array  # of the neighbours among the indexed rows
 
+    @property
+    def prediction_text(self) -> str:
+        return f"{self.prediction:.6g}" if isinstance(self.prediction, float) else str(self.prediction)
+
     def __repr__(self) -> str:
         table = self.neighbors.to_string(index=False, max_rows=60)
-        return "\n".join([f"Prediction: {self.prediction}", table, *self.remarks()])
+        return "\n".join([f"Prediction: {self.prediction_text}", table, *self.remarks()])
 
     def remarks(self) -> list[str]:
         lines = []

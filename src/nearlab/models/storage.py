@@ -56,7 +56,7 @@ def save(model: "KNNModel", path: Path) -> None:
         {"dtype": labels.dtype.str, "labels": (labels.astype(str) if labels.dtype.kind in "SM" else labels).tolist()}
         for labels in dataset.classes
     ]
-    manifest = {
+    manifest: dict[str, Any] = {
         "format": FORMAT,
         "nearlab": __version__,
         "estimator": "KNNClassifier" if dataset.classes else "KNNRegressor",

@@ -38,7 +38,7 @@ def plot_explanation(explanation: Explanation, path: str | PathLike[str] | None 
     palette, shade, labels = _colouring(scene)
     with styled():
         figure = Figure((8.5, 6), layout="constrained")
-        axes = figure.subplots()
+        axes: Any = figure.subplots()
         legend = [
             (axes.scatter([], [], color=colour), short(label)) for label, colour in zip(labels, COLOURS, strict=False)
         ]
@@ -77,8 +77,7 @@ def plot_explanation(explanation: Explanation, path: str | PathLike[str] | None 
         )
         if scene.classes is None:
             figure.colorbar(dots, label="target")
-        predicted = explanation.prediction
-        title = f"Predicted: {short(f'{predicted:.6g}' if isinstance(predicted, float) else predicted, 50)} (K = {explanation.k})"
+        title = f"Predicted: {short(explanation.prediction_text, 50)} (K = {explanation.k})"
         note = "" if scene.field is not None else f"\n{scene.caveat}"
         axes.set(xlabel=short(scene.names[0], 60), ylabel=short(scene.names[1], 60), title=title + note)
         figure.legend(*zip(*legend, strict=True), loc="outside lower center", ncols=4)

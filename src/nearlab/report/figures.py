@@ -96,7 +96,7 @@ def effects(record: Record) -> Figure | None:
     if not keys:
         return None
     groups = [record.ranked.dropna(subset=key).drop_duplicates(key).head(12) for key in keys]
-    figure, labels = _canvas(1.0 + 0.3 * sum(map(len, groups))), []
+    figure, labels = _canvas(1.0 + 0.3 * sum(map(len, groups))), list[str]()
     axes = figure.subplots()
     for position, (key, rows) in enumerate(zip(keys, groups, strict=True)):
         places = np.arange(len(labels), len(labels) + len(rows))
@@ -169,7 +169,9 @@ def confusion(record: Record) -> Figure:
             fontsize=8,
             in_layout=False,
         )
-    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, labels)) > 2 else {}
+    slanted: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, labels)) > 2 else {}
+    )
     axes.set_xticks(range(len(labels)), labels, **slanted)
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xlabel="predicted", ylabel="actual")

@@ -85,9 +85,8 @@ def show_run(console: Console, record: Record) -> None:
 
 
 def show_explanation(console: Console, explanation: Explanation) -> None:
-    prediction, neighbors = explanation.prediction, explanation.neighbors
-    say(console, f"Prediction: {f'{prediction:.6g}' if isinstance(prediction, float) else prediction}", "bold green")
-    shown = neighbors.head(explanation.k + 20)
+    say(console, f"Prediction: {explanation.prediction_text}", "bold green")
+    shown = explanation.neighbors.head(explanation.k + 20)
     _table(
         console,
         list(shown.columns),

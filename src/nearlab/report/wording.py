@@ -54,7 +54,8 @@ def recommendation(record: Record) -> str:
     error = f" ± {number(best['score_se'])}" if best["score_se"] is not None else ""
     return (
         f"Use K = {best['k']} with {best['weights']} weights, {best['metric']} distance and {scaling} scaling"
-        f"{f' ({extra})' if extra else ''}, on {best['backend']} search: {record.score_name} {number(best['score'])}{error}."
+        f"{f' ({extra})' if extra else ''}, on {best['backend']} search: "
+        f"{record.score_name} {number(best['score'])}{error}."
     )
 
 
@@ -112,7 +113,8 @@ def backend_verdicts(record: Record) -> list[str]:
         )
         lines.append(
             f"{subject}, use {chosen} ({verdict['index']}{effort}): {speed}, {verdict['speedup']:.1f}x exact search, "
-            f"at recall {verdict['recall']:.3f}{change}. Its build pays for itself after {verdict['pays_off_after']:,} queries."
+            f"at recall {verdict['recall']:.3f}{change}. "
+            f"Its build pays for itself after {verdict['pays_off_after']:,} queries."
         )
     return lines
 
@@ -124,7 +126,8 @@ def _missed_classes(record: Record) -> list[str]:
     line = f"Accuracy {number(record.best['accuracy'])} hides classes that are often missed. Found: {listed}."
     if balanced := record.summary.get("balanced"):
         found = ", ".join(f"{recall:.0%}" for recall in balanced["recalls"])
-        line += f" class_weight=balanced (K = {balanced['k']}, {record.label(balanced, ['weights', 'scaling'])}) finds {found}"
+        setup = f"K = {balanced['k']}, {record.label(balanced, ['weights', 'scaling'])}"
+        line += f" class_weight=balanced ({setup}) finds {found}"
         return [f"{line} at accuracy {number(balanced['accuracy'])}. To choose by that, set score=balanced_accuracy."]
     tried = record.best.get("class_weight") == "balanced"
     return [line if tried else f"{line} Try class_weight=none,balanced score=balanced_accuracy."]
@@ -137,7 +140,8 @@ def cautions(record: Record) -> list[str]:
         if twins["twinned"] and twins["score_without"] is not None:
             name = twins["score_name"]
             line += (
-                f" Without the {count(twins['twinned'], 'test row')} with a training twin, {name} is {number(twins['score_without'])} "
+                f" Without the {count(twins['twinned'], 'test row')} with a training twin, "
+                f"{name} is {number(twins['score_without'])} "
                 f"(with them, {number(record.best[name])}). data.group=duplicates keeps twins in one fold."
             )
         lines.append(line)

@@ -242,8 +242,9 @@ def make_plan(settings: Settings, problem: Problem) -> Plan:
     size = len(spaces) * sum(len(searches) for _, _, searches in builds) * len(ks) * max(len(rules), 1)
     if size > MOST_CONFIGURATIONS or size * len(problem.folds) > MOST_FOLD_ROWS:
         raise InputError(
-            f"The plan has {size:,} configurations on {len(problem.folds):,} folds; the limits are {MOST_CONFIGURATIONS:,} "
-            f"and {MOST_FOLD_ROWS:,} for their product. Give fewer values for k ({len(ks):,} now) or another axis."
+            f"The plan has {size:,} configurations on {len(problem.folds):,} folds; the limits are "
+            f"{MOST_CONFIGURATIONS:,} and {MOST_FOLD_ROWS:,} for their product. "
+            f"Give fewer values for k ({len(ks):,} now) or another axis."
         )
     searches: list[Search] = []
     for space in spaces:

@@ -1,5 +1,6 @@
 """From stored units to one row for each configuration."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,7 +110,7 @@ def _summarise(search: Search, reference: Search, folder: RunFolder, problem: Pr
     for fold in range(len(problem.folds)):
         facts, own = folder.load(search, fold, *names)
         exact = own if search.setup.is_exact else folder.load(reference, fold, *names).arrays
-        columns = {"score": own[search.scores[0]]} if search.rules else {}
+        columns: dict[str, Any] = {"score": own[search.scores[0]]} if search.rules else {}
         columns |= {name: own[name] for name in sorted(search.scores)} | _against_exact(search, own, exact)
         columns |= {"build_s": facts["build_s"], "qps": facts["qps"], **_percentiles(own["latencies"])}
         columns |= {"depth": search.ks[-1], "effort": facts["settings"].get("effort") or np.nan}
@@ -152,9 +153,7 @@ def collect(searches: list[Search], folder: RunFolder, problem: Problem) -> Resu
     remarkable = [key for key in keys if (keys[key].dropna() != _UNREMARKABLE.get(key)).any()]
     keys = keys[list(dict.fromkeys([*(key for key in ALWAYS_SHOWN if key in keys), *remarkable]))]
     starts = np.cumsum([0, *sizes])
-    rows = [
-        np.tile(np.arange(start, stop), len(problem.folds)) for start, stop in zip(starts, starts[1:], strict=False)
-    ]
+    rows = [np.tile(np.arange(start, stop), len(problem.folds)) for start, stop in itertools.pairwise(starts)]
     folds = pd.concat(per_fold, ignore_index=True).set_axis(np.concatenate(rows))
     return Results(
         pd.concat([keys, pd.concat(overall, ignore_index=True)], axis=1),

@@ -39,7 +39,8 @@ def _are_classes(column: pd.Series, numbers: Array) -> bool:
     if len(distinct) <= _HANDFUL or (distinct[0] == 0 and distinct[-1] == len(distinct) - 1):
         return True
     raise InputError(
-        f"The target {str(column.name)!r} holds {len(distinct)} whole numbers from {distinct[0]:g} to {distinct[-1]:g}, "
+        f"The target {str(column.name)!r} holds {len(distinct)} whole numbers "
+        f"from {distinct[0]:g} to {distinct[-1]:g}, "
         "which could be classes or quantities. Set data.task=classification or data.task=regression."
     )
 

@@ -211,6 +211,6 @@ class ApproximateIndex(NeighborIndex):
         return state | ({"_exported": self.export()} if hasattr(self, "space_") else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if exported := vars(self).pop("_exported", None):
+        self.__dict__.update(state)
+        if exported := self.__dict__.pop("_exported", None):
             self._reopen(*exported)

@@ -59,7 +59,7 @@ def create(factory: str, dims: int, p: float, seed: int, quick_training: bool = 
         if hasattr(part, "hnsw"):
             part.hnsw.rng = faiss.RandomGenerator(seed)
         for owner in (part, getattr(part, "pq", None)):
-            if hasattr(owner, "cp"):
+            if owner is not None and hasattr(owner, "cp"):
                 owner.cp.seed, owner.cp.min_points_per_centroid = seed % 2**31, 1
                 if quick_training:
                     owner.cp.niter, owner.cp.max_points_per_centroid = 10, 128

@@ -90,7 +90,7 @@ def whitening(values: Array) -> tuple[Array, Array]:
     variances, axes = np.linalg.eigh(scaled[np.ix_(varies, varies)] / np.outer(spread, spread))
     kept = variances > variances[-1] * max(len(variances) * np.finfo(float).eps, 1e-13)
     # Rotating the outputs changes no distance, and a triangle halves the work of every product.
-    triangle = np.linalg.qr((axes[:, kept] / np.sqrt(variances[kept])).T, mode="r").T
+    triangle = np.transpose(np.linalg.qr((axes[:, kept] / np.sqrt(variances[kept])).T, mode="r"))
     matrix = np.zeros((len(span), triangle.shape[1]))
     matrix[varies] = triangle / (spread * span[varies])[:, None]
     return mean, matrix

@@ -9,6 +9,7 @@ import numba
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Integer = Any  # Python's or NumPy's: compiled, they are the same
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime there is no reference counting, whose atomic updates make threads queue.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nearlab.search.kernels.distance import Rows
-from nearlab.search.kernels.jit import Array, inlined, kernel
+from nearlab.search.kernels.jit import Array, Integer, inlined, kernel
 from nearlab.search.kernels.lanes import (
     WIDTH,
     first,
@@ -35,7 +35,7 @@ def value_range(rows: Rows) -> tuple[float, float]:
 
 
 @inlined
-def _mix(state: int, word: int) -> int:
+def _mix(state: Integer, word: Integer) -> Integer:
     mixed = (state ^ word) * -0x61C8864680B583EB
     return mixed ^ np.int64(np.uint64(mixed) >> np.uint64(29))
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.kernels.distance import Geometry, Rows, embed
-from nearlab.search.kernels.jit import Array, inlined, kernel
+from nearlab.search.kernels.jit import Array, Integer, inlined, kernel
 from nearlab.search.kernels.lanes import (
     WIDTH,
     Lanes,
@@ -82,7 +82,7 @@ def _choose_split(columns: Array, start: int, stop: int) -> tuple[int, float]:
 
 
 @inlined
-def _list_misplaced(keys: Array, start: int, stop: int, pivot: float, flip: int, out: Array, count: int) -> int:
+def _list_misplaced(keys: Array, start: int, stop: int, pivot: float, flip: Integer, out: Array, count: int) -> int:
     for base in range(start, stop, WIDTH):
         mask = (at_most(load(keys, base), splat(pivot)) ^ flip) & ((1 << min(WIDTH, stop - base)) - 1)
         while mask:
@@ -144,8 +144,10 @@ def _reduced_distances(tree: Tree, point: Array, position: int) -> Lanes:
         gap = load(tree.columns, column * stride + position) - splat(point[column])
         if tree.p == 2.0:
             sums = sums + gap * gap
+        elif tree.p == 1.0:
+            sums = sums + abs(gap)
         else:
-            sums = sums + abs(gap) if tree.p == 1.0 else maximum(sums, abs(gap))
+            sums = maximum(sums, abs(gap))
     return sums
 
 
@@ -178,7 +180,7 @@ def enclose(tree: Tree, first_node: int, stop_node: int, centre: Array) -> None:
 
 
 @inlined
-def _reduced_gap(tree: Tree, point: Array, node: int) -> float:
+def _reduced_gap(tree: Tree, point: Array, node: Integer) -> float:
     box, reduced = tree.boxes[np.uint64(node)], 0.0
     for column in range(len(box)):
         value = point[column]

@@ -1,0 +1,197 @@
+"""A file as people save it gives the clean file's rows, or a message that names the cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nearlab import InputError
+from nearlab.data import delimited
+from nearlab.data.source import Layout
+from nearlab.data.tables import TableFile
+from nearlab.data.writing import write_table
+from nearlab.models.cells import Spelling, as_text, parse_dates, parse_numbers
+from nearlab.runs.problem import load_problem
+from nearlab.runs.settings import DataSettings, Settings
+
+
+def read(path, target="species", **settings):
+    return load_problem(Settings("sweep", DataSettings(path=str(path), target=target, **settings)))
+
+
+def from_text(tmp_path, text, **settings):
+    (tmp_path / "t.csv").write_text(text)
+    return read(tmp_path / "t.csv", "y", **settings)
+
+
+def each_line(change):
+    return lambda table: "".join(change(line) for line in table.to_csv(index=False).splitlines())
+
+
+SPELLINGS = {
+    "semicolons and decimal commas": lambda t: t.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": lambda t: t.to_csv(index=False, decimal=","),
+    "tabs": lambda t: t.to_csv(index=False, sep="\t"),
+    "byte-order mark": lambda t: "\ufeff" + t.to_csv(index=False),
+    "title": lambda t: "Survey, 2020\n\nSite:,North,,,,,\n" + t.to_csv(index=False),
+    "empty rows": each_line(lambda line: f"{line}\n\n,,,,,,\n  \n"),
+    "carriage returns": each_line(lambda line: f"{line}\r\n"),
+    "trailing separators": each_line(lambda line: f"{line},\n"),
+    "trailing separators below the header": each_line(lambda line: line + ("\n" if "species" in line else ",\n")),
+    "saved index": lambda t: t.to_csv(),
+    "R's row names": lambda t: t.to_csv(index_label=False),
+    "names in capitals, padded": lambda t: t.rename(columns=lambda name: f" {name.upper()} ").to_csv(index=False),
+    "day first": lambda t: t.to_csv(index=False, date_format="%d/%m/%Y"),
+    "month first": lambda t: t.to_csv(index=False, date_format="%m/%d/%y"),
+    "named months": lambda t: t.to_csv(index=False, date_format="%B %d, %Y"),
+    "N/A": lambda t: t.to_csv(index=False, na_rep="N/A"),
+    "yes and no": lambda t: t.assign(ringed=t.ringed.map({True: "Yes", False: "NO"})).to_csv(index=False),
+    "thousands": lambda t: t.assign(mass=t.mass.map("${:,.1f}".format)).to_csv(index=False),
+    "mixed case": lambda t: t.assign(
+        island=t.island.where(t.index % 4 > 0, t.island.str.upper()),
+        species=t.species.where(t.index % 7 > 0, t.species.str.upper()),
+    ).to_csv(index=False),
+}
+
+
+def assert_same(problem, birds):
+    dates = (birds.seen - pd.Timestamp(0)).dt.total_seconds()
+    expected = [birds["width (cm)"], birds.mass, pd.factorize(birds.island, sort=True)[0], birds.ringed, dates]
+    np.testing.assert_array_equal(problem.dataset.matrix, np.column_stack(expected))
+    assert problem.dataset.schema.roles == ("number", "number", "category", "boolean", "date")
+    assert problem.dataset.classes[0][problem.dataset.targets[:, 0]].tolist() == birds.species.tolist()
+
+
+@pytest.mark.parametrize("write", SPELLINGS.values(), ids=SPELLINGS)
+def test_spellings(tmp_path, birds, write):
+    (tmp_path / "b.csv").write_text(write(birds), encoding="utf-8", newline="")
+    assert_same(read(tmp_path / "b.csv"), birds)
+
+
+@pytest.mark.parametrize("name", ["b.csv.gz", "b.csv.bz2", "b.csv.xz", "b.zip", "b.parquet", "b.xlsx"])
+def test_formats(tmp_path, birds, name):
+    if name.endswith("xlsx"):
+        birds.to_excel(tmp_path / name, index=False, startrow=2, startcol=1)
+    else:
+        (birds.to_parquet if name.endswith("parquet") else birds.to_csv)(tmp_path / name, index=False)
+    assert_same(read(tmp_path / name), birds)
+
+
+def test_a_file_in_many_pieces_keeps_its_order_and_line_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_PIECE_BYTES", 200)
+    (tmp_path / "t.csv").write_text("a,b,c\n" + "".join(f"{n},1\n" if n % 7 == 3 else f"{n},1,2\n" for n in range(500)))
+    frame = TableFile(tmp_path / "t.csv", Layout()).read()
+    assert frame.a.astype(int).tolist() == list(range(500)) == (frame.index - 2).tolist()
+
+
+def column(*cells, repeat=4):
+    return "x,y\n" + "".join(f'"{cell}",{"ab"[row % 2]}\n' for row, cell in enumerate(cells * repeat))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (column("1.5", "2", "tall", "4"), r"Column 'x', line 4: 'tall' is not a number.*data\.missing"),
+        (column("1,234", "5"), r"Column 'x', line 2: '1,234'.*data\.decimal"),
+        (column("01/02/2024", "03/04/2024"), r"Column 'x', line 2.*data\.dayfirst"),
+        (column("13/02/2024", "14/02/2024", "02/13/2024"), r"line 4: '02/13/2024' is not a date"),
+        (column("1", "inf"), "line 3: 'inf' is not a finite number"),
+        ("x,y\n1,a\n2,b\n3,a,9\n4,b\n", "Line 4.*3 cells"),
+        ("x,x,y\n" + "1,2,a\n2,3,b\n" * 5, "names columns 1 and 2"),
+        ("x,y\n" + "".join(f"{n % 5}.5,{n % 20 * 3 + 1}\n" for n in range(99)), r"data\.task=classification"),
+        ("", "is empty"),
+        ("x,y\n", "has no rows"),
+    ],
+)
+def test_what_is_ambiguous_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        from_text(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("cells", "spelling", "values"),
+    [
+        (("1,234", "5"), Spelling(decimal=","), [1.234, 5]),
+        (("1,234", "5"), Spelling(decimal="."), [1234, 5]),
+        (("tall", "-999", "5"), Spelling(missing=("tall", "-999")), [np.nan, np.nan, 5]),
+        (("01/02/1970", "02/01/1970"), Spelling(dayfirst=True), [31 * 86400, 86400]),
+        (("50%", "(3)", "−2", "1 200"), Spelling(), [0.5, -3, -2, 1200]),
+    ],
+)
+def test_keys_settle_it(tmp_path, cells, spelling, values):
+    matrix = from_text(tmp_path, column(*cells), spelling=spelling).dataset.matrix
+    np.testing.assert_array_equal(matrix[: len(values), 0], values)
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "classes"),
+    [
+        (["NA", "EU"], "auto", ["EU", "NA"]),
+        (["1.1", "1.10"], "classification", ["1.1", "1.10"]),
+        (["01", "1"], "auto", ["01", "1"]),
+        (["-1", "10", "2", "NA", ""], "auto", [-1, 2, 10]),
+        (["a", "A"], "auto", ["A", "a"]),
+        (["0.5", "2"], "auto", None),
+    ],
+)
+def test_labels_stay_as_written(tmp_path, labels, task, classes):
+    text = "x,y\n" + "".join(f"{row}.5,{label}\n" for row, label in enumerate(labels * 8))
+    found = from_text(tmp_path, text, task=task).dataset.classes
+    assert (found and found[0].tolist()) == classes
+
+
+def test_a_headerless_file_loses_no_row(tmp_path):
+    (tmp_path / "t.data").write_text("5.1,3.5,setosa\n4.9,3.0,other\n" * 6)
+    assert len(read(tmp_path / "t.data", "column_3").dataset) == 12
+
+
+def test_identifiers_are_left_out_until_asked_for(tmp_path, birds):
+    birds.assign(count=np.r_[1:61, 1:61], Comments=[f"seen by the old hut {n}" for n in range(120)]).to_csv(
+        tmp_path / "b.csv"
+    )
+    roles = {c.name: c.role for c in read(tmp_path / "b.csv").dataset.schema.columns}
+    assert [roles[name] for name in ("Unnamed: 0", "Bird ID", "count", "Comments")] == [
+        "row number",
+        "identifier",
+        "row number",
+        "free text",
+    ]
+    used = read(tmp_path / "b.csv", features=("*", "bird id"), drop=("mass",)).dataset.schema.used
+    assert [c.name for c in used] == ["Bird ID", "width (cm)", "island", "ringed", "seen"]
+
+
+def test_arrays(tmp_path):
+    X, y = np.random.default_rng(0).normal(size=(30, 2, 2)).astype(">f4"), np.array([b"a", b"b"] * 15)
+    X[3, 0, 0] = np.nan
+    np.savez(tmp_path / "a.npz", X=X, y=y)
+    dataset = read(tmp_path / "a.npz", None).dataset
+    np.testing.assert_array_equal(dataset.matrix, X.reshape(30, 4))
+    assert dataset.classes[0].tolist() == ["a", "b"] and dataset.schema
+    np.savez(tmp_path / "a.npz", X=X, y=y.astype(object))
+    with pytest.raises(InputError, match="never unpickles"):
+        read(tmp_path / "a.npz", None)
+
+
+@given(st.lists(st.floats(-1e15, 1e15), min_size=1, max_size=8), st.sampled_from(".,"), st.booleans())
+def test_numbers_survive_any_spelling(values, decimal, grouped):
+    swap = str.maketrans(",.", ".," if decimal == "," else ",.")
+    cells = [(f"{value:,.2f}" if grouped else f"{value:.2f}").translate(swap) for value in values]
+    parsed, unreadable = parse_numbers(as_text(pd.Series(cells)), Spelling())
+    assert parsed.tolist() == [float(f"{value:.2f}") for value in values] and not unreadable.any()
+
+
+@given(
+    st.dates(pd.Timestamp("1900").date(), pd.Timestamp("2200").date()),
+    st.sampled_from(["%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%dT00:00:00Z"]),
+)
+def test_dates_survive_any_spelling(day, pattern):
+    assert parse_dates(as_text(pd.Series([day.strftime(pattern)])), Spelling())[0] == [pd.Timestamp(day).timestamp()]
+
+
+def test_only_formulas_get_an_apostrophe(tmp_path):
+    cells = ["=1+1", "+x", "-1", "-1,5e3", "@a", "a=b", '"q"', "-2+3"]
+    write_table(tmp_path / "o.csv", [pd.DataFrame({"=name": cells, "n": -1.5})])
+    written = pd.read_csv(tmp_path / "o.csv", dtype=str)
+    assert written["'=name"].tolist() == ["'=1+1", "'+x", "-1", "-1,5e3", "'@a", "a=b", '"q"', "'-2+3"]
+    assert set(written.n) == {"-1.5"}
