@@ -37,11 +37,15 @@ def main() -> int:
     parser.add_argument("--only", default="", help="a regular expression that cases must match")
     parser.add_argument("--quick", action="store_true", help="small cases only")
     parser.add_argument("--portable", action="store_true", help="hold every contender to AVX2")
+    parser.add_argument("--checks", action="store_true", help="measure memory and Fashion-MNIST accuracy instead")
     options = parser.parse_args()
     if "NEARLAB_BENCHMARK" not in os.environ:  # the libraries read their settings when they load
         command = [sys.executable, "-m", "benchmarks", *sys.argv[1:]]
         return subprocess.run(command, env=best_environment(options.portable), check=False).returncode
 
+    if options.checks:
+        import_module("benchmarks.estimators").checks(options.data)
+        return 0
     rows = []
     for suite in options.suite:
         for name, measure in import_module(f"benchmarks.{suite}").cases(options.data, options.quick, options.portable):

@@ -91,7 +91,10 @@ def test_a_users_experiment_and_a_runs_own_config(nearlab):
 
 def test_keys_that_change_the_data_make_separate_runs(nearlab):
     nearlab("data=iris,students", "k=1", "out=run")
-    assert [stored("summary.json", f"run/{n}")["data"]["name"] for n in (0, 1)] == ["iris", "students"]
+    assert [stored("summary.json", f"run/data-{n}")["data"]["name"] for n in ("iris", "students")] == [
+        "iris",
+        "students",
+    ]
 
 
 def test_approximate_rows_are_compared_with_an_exact_search_that_was_not_asked_for(nearlab):
@@ -186,6 +189,8 @@ def test_the_summary_names_what_the_score_hides(nearlab):
         ("backend=fais", "Did you mean 'faiss'"),
         ("data=irs", "Did you mean 'iris'"),
         ("experiment=pickk", "Did you mean 'pick_k'"),
+        ("data=iris,wien", "Did you mean 'wine'"),
+        ("data=iris seed=1,2 out=.", "several runs"),
         ("recal", "Did you mean 'recall'"),
         ("data.path=bird.csv", "Did you mean 'birds.csv'"),
         ("data.path=birds.csv", "Set data.target"),

@@ -41,11 +41,23 @@ def test_predict_loses_nothing(nearlab, birds, model):
     for out in ("./birds.csv", "link.csv", "run/model.nearlab"):
         assert "also an input" in nearlab("predict", "model=run", "data.path=birds.csv", f"out={out}", status=2).err
     birds.drop(columns="mass").to_csv("short.csv")
-    assert "no column 'mass'" in nearlab("predict", "model=run", "data.path=short.csv", "out=birds.csv", status=2).err
+    assert "no column 'mass'" in nearlab("predict", "model=run", "data.path=short.csv", status=2).err
+    assert (
+        "other than predictions"
+        in nearlab("predict", "model=run", "data.path=short.csv", "out=birds.csv", status=2).err
+    )
     assert Path("birds.csv").read_bytes() == before
     for _ in range(2):
         nearlab("predict", "model=run", "data.path=birds.csv")
     assert Path("predictions.csv").read_text() == Path("predictions-2.csv").read_text()
+
+
+def test_a_model_remembers_how_its_file_was_read(nearlab):
+    pd.DataFrame({"x": [0, 5, 5, 9, -999] * 8, "c": 1, "y": list("lmmhm") * 8}).to_csv("t.csv", index=False)
+    nearlab("data.path=t.csv", "data.target=y", "data.missing=-999", "data.categorical=c", "k=1", "out=run")
+    Path("new.csv").write_text("x,c\n-999,1.0\n")
+    out = nearlab("explain", "model=run", "data.path=new.csv").out
+    assert "Prediction: m" in out and "Imputed: x = 5" in out and "unseen" not in out
 
 
 def test_explain_names_rows_of_the_users_file(nearlab, birds, model):

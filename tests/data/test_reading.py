@@ -100,6 +100,8 @@ def column(*cells, repeat=4):
         ("x,y\n1,a\n2,b\n3,a,9\n4,b\n", "Line 4.*3 cells"),
         ("x,x,y\n" + "1,2,a\n2,3,b\n" * 5, "names columns 1 and 2"),
         ("x,y\n" + "".join(f"{n % 5}.5,{n % 20 * 3 + 1}\n" for n in range(99)), r"data\.task=classification"),
+        (column("3", "<0.1", "<0.2", "<0.3"), "'<0.1' is not a number"),
+        ("x;y\n" + "8.728;a\n5.498;b\n" * 5, r"'8.728'.*data\.decimal"),
         ("", "is empty"),
         ("x,y\n", "has no rows"),
     ],
@@ -116,6 +118,7 @@ def test_what_is_ambiguous_is_named(tmp_path, text, message):
         (("1,234", "5"), Spelling(decimal="."), [1234, 5]),
         (("tall", "-999", "5"), Spelling(missing=("tall", "-999")), [np.nan, np.nan, 5]),
         (("01/02/1970", "02/01/1970"), Spelling(dayfirst=True), [31 * 86400, 86400]),
+        (("12 kg", "3.5 kg"), Spelling(), [12, 3.5]),
         (("50%", "(3)", "−2", "1 200"), Spelling(), [0.5, -3, -2, 1200]),
     ],
 )
@@ -131,6 +134,7 @@ def test_keys_settle_it(tmp_path, cells, spelling, values):
         (["1.1", "1.10"], "classification", ["1.1", "1.10"]),
         (["01", "1"], "auto", ["01", "1"]),
         (["-1", "10", "2", "NA", ""], "auto", [-1, 2, 10]),
+        (["0", "0.0", "0", "1", "1", "1.0"], "auto", [0, 1]),
         (["a", "A"], "auto", ["A", "a"]),
         (["0.5", "2"], "auto", None),
     ],
@@ -141,13 +145,33 @@ def test_labels_stay_as_written(tmp_path, labels, task, classes):
     assert (found and found[0].tolist()) == classes
 
 
+@pytest.mark.parametrize(
+    ("head", "names", "n_rows"),
+    [
+        ("400.5,402.5,y", ["400.5", "402.5", "y"], 9),
+        ("# made by x, y, z\n# more\na,b,y", ["a", "b", "y"], 9),
+        ("# a,b,y", ["a", "b", "y"], 9),
+        ("0.5,,\n1,2,3.5", ["column_1", "column_2", "column_3"], 11),
+    ],
+)
+def test_headers(tmp_path, head, names, n_rows):
+    (tmp_path / "t.csv").write_text(f"{head}\n" + "1.5,2,3\n" * 9)
+    frame = TableFile(tmp_path / "t.csv", Layout(known_name="y")).read()
+    assert (list(frame), len(frame)) == (names, n_rows)
+
+
+def test_a_sheets_own_numbers_are_not_respelled(tmp_path):
+    pd.DataFrame({"x": [1.001, 1.011] * 5, "z": ["0,5", "1,5"] * 5, "y": list("ab") * 5}).to_excel(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx", "y").dataset.matrix[0].tolist() == [1.001, 0.5]
+
+
 def test_a_headerless_file_loses_no_row(tmp_path):
     (tmp_path / "t.data").write_text("5.1,3.5,setosa\n4.9,3.0,other\n" * 6)
     assert len(read(tmp_path / "t.data", "column_3").dataset) == 12
 
 
 def test_identifiers_are_left_out_until_asked_for(tmp_path, birds):
-    birds.assign(count=np.r_[1:61, 1:61], Comments=[f"seen by the old hut {n}" for n in range(120)]).to_csv(
+    birds.assign(count=np.r_[1:71, 1:51], Comments=[f"seen by the old hut {n}" for n in range(120)]).to_csv(
         tmp_path / "b.csv"
     )
     roles = {c.name: c.role for c in read(tmp_path / "b.csv").dataset.schema.columns}

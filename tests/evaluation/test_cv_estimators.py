@@ -6,7 +6,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from nearlab import InputError, KNNClassifier, KNNClassifierCV, KNNRegressor, KNNRegressorCV
+from nearlab import ExactIndex, InputError, KNNClassifier, KNNClassifierCV, KNNRegressor, KNNRegressorCV
 
 rng = np.random.default_rng(0)
 TIED, LABELS = rng.integers(0, 3, (90, 3)), np.arange(90) % 3
@@ -56,6 +56,17 @@ def test_one_standard_error_takes_the_largest_k_within_it():
     folds = np.array([best.cv_results_[f"split{fold}_test_score"] for fold in range(5)])
     floor = best.best_score_ - folds[:, best.best_index_].std(ddof=1) / np.sqrt(5)
     assert simplest.best_params_ == {"n_neighbors": np.flatnonzero(folds.mean(axis=0) >= floor)[-1] + 1}
+
+
+def test_a_fold_without_weight_does_not_count():
+    X = rng.normal(size=(300, 1))
+    search = KNNRegressorCV(3, cv=3).fit(X, X[:, 0], sample_weight=np.arange(300) > 120)
+    assert search.best_score_ > 0.9 and np.isnan(search.cv_results_["split0_test_score"]).all()
+
+
+def test_an_index_is_reported_with_its_own_metric():
+    search = KNNClassifierCV([3], weights="uniform", metric=["euclidean", "cosine"], backend=ExactIndex("manhattan"))
+    assert search.fit(TIED, LABELS).cv_results_["params"] == [{"metric": "manhattan", "n_neighbors": 3}]
 
 
 def test_impossible_combinations_are_left_out():

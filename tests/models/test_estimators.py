@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -156,6 +157,19 @@ def test_balanced_classes_and_zero_weights():
 def test_a_row_is_not_its_own_neighbour_among_duplicates():
     rows = KNNClassifier(2).fit(np.zeros((5, 1)), range(5)).kneighbors(return_distance=False)
     assert rows.tolist() == [[1, 2], [0, 2], [0, 1], [0, 1], [0, 1]]
+
+
+def test_pandas_labels_keep_their_types():
+    y = pd.DataFrame({"n": pd.array([2**53, 2**53 + 1], "Int64"), "word": ["a", "b"]})
+    assert KNNClassifier(1).fit([[0], [1]], y).predict([[1]]).tolist() == [[2**53 + 1, "b"]]
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_an_array_is_matched_to_a_table_by_position():
+    table = pd.DataFrame(np.column_stack([X, np.full(200, np.nan), np.arange(200) % 24]), columns=range(7, 0, -1))
+    model = KNNClassifier().fit(table, LABELS)
+    np.testing.assert_array_equal(model.predict(table.to_numpy()), model.predict(table))
+    assert model.dataset_.matrix.shape[1] == 6
 
 
 def test_an_index_keeps_its_own_metric_and_stays_unfitted():

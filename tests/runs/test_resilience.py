@@ -56,7 +56,7 @@ def start():
     yield run
     for child in children:
         child.kill()
-        child.communicate()
+        child.wait()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

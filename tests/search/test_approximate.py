@@ -1,5 +1,6 @@
 """Recall is a promise."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import faiss
@@ -10,9 +11,10 @@ from hypothesis import strategies as st
 from oracle import awkward_data, recall
 from scipy.spatial.distance import cdist
 
-from nearlab import AnnoyIndex, FaissIndex, InputError
+from nearlab import AnnoyIndex, FaissIndex, InputError, KNNClassifier
 from nearlab.search import annoy_index
 from nearlab.search.recall import least_effort, query_recall
+from nearlab.search.threads import in_pieces
 
 TUNED = {
     **{name: partial(FaissIndex, index=name) for name in ("auto", "flat", "ivf", "ivfpq", "hnsw")},
@@ -102,6 +104,27 @@ def test_a_seed_repeats_the_settings_at_any_thread_count(make):
     one, two = (make(n_jobs=threads).fit(X) for threads in (1, 2))
     assert one.settings(10) == two.settings(10)
     np.testing.assert_array_equal(one.search(queries, 10), two.search(queries, 10))
+
+
+@pytest.mark.parametrize("backend", ["faiss", "annoy"])
+def test_ties_are_shared_on_a_file_sorted_by_class(backend):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 14, (2200, 3))
+    X, y = np.hstack([np.eye(14)[column] for column in codes.T]), codes[:, 0] % 2
+    order = np.argsort(y[:1900], kind="stable")
+    ours, exact = (
+        KNNClassifier(15, backend=b).fit(X[order], y[order]).score(X[1900:], y[1900:]) for b in (backend, "exact")
+    )
+    assert ours > exact - 0.05
+
+
+def test_many_callers_cannot_exhaust_the_pool():
+    def nested(start, stop):
+        return sum(in_pieces(lambda a, b: b - a, 10, 1.0, 2))
+
+    with ThreadPoolExecutor(80) as callers:
+        futures = [callers.submit(in_pieces, nested, 2, 1.0, 2) for _ in range(400)]
+        assert {sum(future.result(60)) for future in futures} == {20}
 
 
 def test_a_broken_annoy_build_is_an_error(monkeypatch):

@@ -118,6 +118,15 @@ def test_coarse_codes_give_up_where_they_cannot_separate_rows():
     assert (answer.counts == GAVE_UP).all()
 
 
+@pytest.mark.parametrize("last", [7, 7.5, 256, -1])
+def test_whole_bytes_are_stored_as_bytes_and_nothing_else_is(last):
+    X = np.random.default_rng(4).integers(0, 256, (3000, 100)).astype(np.float32)
+    X[-1, -1] = last
+    index = ExactIndex().fit(X)
+    assert (index.space_.points.dtype == np.uint8) == (last == 7)
+    assert_exact(index.search(X[-2:] + 0.25, 3), all_distances(X, X[-2:] + 0.25), 3)
+
+
 def test_one_query_shared_between_threads():
     X, queries = awkward_data("float32", np.random.default_rng(4), n=40_000, d=400)
     assert_exact(ExactIndex(n_jobs=2).fit(X).search(queries[:1], 7), all_distances(X, queries[:1]), 7)

@@ -21,8 +21,9 @@ from nearlab.models.estimators import KNNModel, load
 from nearlab.report import terminal, wording
 from nearlab.report.record import Record
 from nearlab.runs.cluster import Cluster
+from nearlab.runs.cost import check_memory, estimate_seconds
 from nearlab.runs.folder import RunFolder, new_run_path
-from nearlab.runs.plan import check_memory, estimate_seconds, make_plan, units_of
+from nearlab.runs.plan import make_plan, units_of
 from nearlab.runs.prediction import check_output, explain_row, predict_file
 from nearlab.runs.problem import load_problem
 from nearlab.runs.sweep import Run, describe_problem
@@ -76,14 +77,26 @@ def _show_plan(console: Console, run: Run) -> None:
         terminal.say(console, f"Left out: {reason}.", "yellow")
 
 
-def _sweep(command: str, job: Job, arguments: list[str], console: Console) -> int:
-    settings, values = translate.run_settings(command, job.values), job.values
+def _prepare(command: str, job: Job) -> Run:
+    """Everything that can refuse a run, before any work."""
+    settings, out = translate.run_settings(command, job.values), translate.text(job.values, "out")
     problem = load_problem(settings)
-    plan, out, address = make_plan(settings, problem), translate.text(values, "out"), translate.text(values, "cluster")
+    plan = make_plan(settings, problem)
     check_memory(plan, problem)
-    folder = RunFolder(Path(out).expanduser() if out else new_run_path(problem.name))
+    path = Path(out).expanduser() if out else new_run_path(problem.name)
+    if job.part and out:
+        if path.exists() and (path.is_file() or any(entry.is_file() for entry in path.iterdir())):
+            raise InputError(f"This command makes several runs, so out={out!r} must be new or hold only their folders.")
+        path /= job.part
+    folder = RunFolder(path)
     folder.check(command, problem.hashes)
-    run, dry_run = Run(settings, problem, plan, folder), translate.flag(values, "dry_run")
+    return Run(settings, problem, plan, folder)
+
+
+def _sweep(command: str, job: Job, arguments: list[str], console: Console) -> int:
+    run, values = _prepare(command, job), job.values
+    problem, folder = run.problem, run.folder
+    address, dry_run = translate.text(values, "cluster"), translate.flag(values, "dry_run")
     terminal.show_data(console, describe_problem(problem))
     _show_plan(console, run)
     if dry_run:
@@ -150,14 +163,18 @@ def _explain(values: translate.Values, console: Console) -> None:
     terminal.say(console, f"Picture: {out}")
 
 
-def run(command: str, job: Job, arguments: list[str]) -> int:
-    console, threads = Console(highlight=False), translate.thread_setting(job.values)
+def run(command: str, jobs: list[Job], arguments: list[str]) -> int:
+    console, status = Console(highlight=False), 0
     if not console.is_terminal:
         console.width = 160
-    if threads:
-        pyarrow.set_cpu_count(threads)
-    with thread_limit(threads), event.install_listener("numba:compile", _CompileNotice(console)):
-        if command in ("sweep", "recall"):
-            return _sweep(command, job, arguments, console)
-        (_predict if command == "predict" else _explain)(job.values, console)
-    return 0
+    for job in jobs[1:]:
+        _prepare(command, job)
+    for job in jobs:
+        if threads := translate.thread_setting(job.values):
+            pyarrow.set_cpu_count(threads)
+        with thread_limit(threads), event.install_listener("numba:compile", _CompileNotice(console)):
+            if command in ("sweep", "recall"):
+                status = max(status, _sweep(command, job, arguments, console))
+            else:
+                (_predict if command == "predict" else _explain)(job.values, console)
+    return status

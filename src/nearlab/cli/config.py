@@ -4,13 +4,13 @@ Hydra's own sweeper starts a job for every combination. Here a swept axis stays 
 and only keys that change the data or the folds make several jobs.
 """
 
-import copy
 import itertools
 import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,8 @@ CHOICES = {
     "ties": ("share", "first"),
     "class_weight": ("none", "balanced"),
 }
-AXES = ("k", "weights", "ties", "class_weight", "epsilon", "sigma", "metric", "p", "scaling", "reduce.", "backend.")
+AXES = ("k", "weights", "ties", "class_weight", "epsilon", "sigma", "metric", "p", "scaling", "reduce", "backend")
+_ALIASES = {"hydra.run.dir": "out", "hydra.sweep.dir": "out"}
 _MOST_JOBS = 1000
 
 
@@ -66,6 +67,7 @@ def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 class Job:
     values: dict[str, Any]  # by dotted key
     composed: DictConfig  # with Hydra's own settings
+    part: str = ""  # names its folder within `out`, where one command makes several runs
 
     def as_yaml(self, part: str = "job") -> str:
         tree = OmegaConf.create({"hydra": self.composed.hydra} if part != "job" else {})
@@ -89,29 +91,40 @@ def _experiments(config_dir: str | None) -> dict[str, Path]:
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.y*ml"))}
 
 
+def _read_experiment(path: Path) -> dict[str, Any]:
+    """`cv: loo` and `cv.folds: 3` mean what they do on the command line."""
+    try:
+        tree: Any = OmegaConf.to_container(OmegaConf.load(path))
+    except (yaml.YAMLError, OSError, UnicodeError, OmegaConfBaseException) as error:
+        raise InputError(f"{str(path)!r} is not a valid experiment: {' '.join(str(error).split())}") from None
+    if not isinstance(tree, dict):
+        raise InputError(f"{str(path)!r} is not a valid experiment: it must hold key: value lines.")
+    nested: dict[str, Any] = {}
+    for key, value in _flat(tree).items():
+        *parents, last = (f"{key}.name" if key in GROUPS else key).split(".")
+        if key != "hydra":
+            reduce(lambda node, parent: node.setdefault(parent, {}), parents, nested)[last] = value
+    return nested
+
+
 def _register_experiment(name: str, config_dir: str | None) -> list[str]:
     """Store the file as the group's choice, and return the overrides in its `hydra.sweeper.params`."""
     known = _experiments(config_dir)
     path = known.get(name, Path(name).expanduser())
     if not path.is_file():
         raise InputError(f"There is no experiment {name!r}. {suggest(name, known)}")
-    try:
-        tree: Any = OmegaConf.to_container(OmegaConf.load(path))
-        sweeps = tree.get("hydra", {}).get("sweeper", {}).pop("params", None) or {}
-        for key in [key for key in tree if key.partition(".")[0] in GROUPS and not isinstance(tree[key], dict)]:
-            group, _, inner = key.partition(".")
-            value = tree.pop(key)
-            tree[group] = {**(tree[group] if isinstance(tree.get(group), dict) else {}), inner or "name": value}
-    except (yaml.YAMLError, OSError, UnicodeError, AttributeError, OmegaConfBaseException) as error:
-        raise InputError(f"{str(path)!r} is not a valid experiment: {' '.join(str(error).split())}") from None
+    tree = _read_experiment(path)
+    sweeps = tree.get("hydra", {}).get("sweeper", {}).pop("params", None) or {}
     ConfigStore.instance().store("chosen", tree, "experiment", package="_global_")
+    for parent in (entry for entry in tree.get("defaults", ()) if isinstance(entry, str) and entry in known):
+        ConfigStore.instance().store(parent, _read_experiment(known[parent]), "experiment", package="_global_")
     return [f"{key}={value}" for key, value in _flat(sweeps).items()]
 
 
 def _split(override: str) -> tuple[str, str]:
     key, equals, text = override.partition("=")
     key = key.strip().lstrip("+~")
-    return f"{key}.name" if key in GROUPS else key, text if equals and override[0] != "~" else "null"
+    return f"{key}.name" if key in GROUPS else _ALIASES.get(key, key), text if equals and override[0] != "~" else "null"
 
 
 def _known_keys(command: str) -> set[str]:
@@ -136,7 +149,7 @@ def _check_key(key: str, known: set[str], command: str) -> None:
 
 
 def _compose(command: str, overrides: list[str], experiment: str | None, config_dir: str | None) -> Job:
-    for_hydra = [override for override in overrides if re.match(r"[+~]*hydra[./]", override)]
+    for_hydra = [override for override in overrides if re.match(r"hydra[./]", _split(override)[0])]
     own = [_split(override) for override in overrides if override not in for_hydra]
     if experiment:
         own = [*map(_split, _register_experiment(experiment, config_dir)), *own]
@@ -158,13 +171,24 @@ def _compose(command: str, overrides: list[str], experiment: str | None, config_
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(" ".join(str(error.__cause__ or error).split("Config search path")[0].split())) from None
     values = _flat(tree)
-    for key in values:
+    for key, value in values.items():
         _check_key(key, known, command)
+        if key in TEXT_KEYS:
+            if isinstance(value, bool):
+                raise InputError(f"YAML reads the value of {key} as {value}. Put it in quotes.")
+        elif key not in {*given, *TEXT_LISTS, "backend.index"} and isinstance(value, str) and re.search("[,(]", value):
+            values[key] = parse_value(key, value, CHOICES.get(key, ()))  # a file may sweep as the command line does
+            values[key] = list(values[key]) if isinstance(values[key], list) else values[key]
     if given.get("data.name") and "data.path" not in given:
         values["data.path"] = None
     if values["data.path"] and "data.name" in values:
         values["data.name"] = None
     return Job(values, composed)
+
+
+def _is_folded(key: str) -> bool:
+    """Whether a list under this key stays within one run."""
+    return key in TEXT_LISTS or key.partition(".")[0] in AXES
 
 
 def compose_jobs(command: str, overrides: list[str], config_dir: str | None) -> list[Job]:
@@ -173,18 +197,13 @@ def compose_jobs(command: str, overrides: list[str], config_dir: str | None) -> 
     jobs = []
     for experiment in chosen if isinstance(chosen, Sweep) else [chosen]:
         job = _compose(command, overrides, experiment and str(experiment), config_dir)
-        outer = {key: value for key, value in job.values.items() if isinstance(value, list) and key not in TEXT_LISTS}
-        outer = {
-            key: value
-            for key, value in outer.items()
-            if not any(key == axis or (axis[-1] == "." and key.startswith(axis)) for axis in AXES)
-        }
-        if math.prod(map(len, outer.values())) not in range(1, _MOST_JOBS + 1) or (
-            outer and command in ("predict", "explain")
-        ):
+        outer = {key: values for key, values in job.values.items() if isinstance(values, list) and not _is_folded(key)}
+        most = _MOST_JOBS if command in ("sweep", "recall") else 1
+        if not 1 <= math.prod(map(len, outer.values())) <= most:
             raise InputError(f"Give {' and '.join(outer)} fewer values: each combination is a run of its own.")
         for values in itertools.product(*outer.values()):
-            jobs.append(Job(copy.deepcopy(job.values) | dict(zip(outer, values, strict=True)), job.composed))
-    for number, job in enumerate(jobs if len(jobs) > 1 else []):
-        job.values["out"] = job.values["out"] and str(Path(job.values["out"], str(number)))
+            own = dict(zip(outer, values, strict=True))
+            varied = ({"experiment": experiment} if isinstance(chosen, Sweep) else {}) | own
+            part = "_".join(f"{key.removesuffix('.name')}-{value}" for key, value in varied.items())
+            jobs.append(Job(job.values | own, job.composed, re.sub(r"[^\w.-]", "-", part)))
     return jobs

@@ -95,7 +95,7 @@ def _run(arguments: list[str]) -> int:
 
         gc.freeze()
         gc.enable()
-        return max(commands.run(options.command, job, ["nearlab", *arguments]) for job in jobs)
+        return commands.run(options.command, jobs, ["nearlab", *arguments])
 
 
 def main(arguments: list[str] | None = None) -> int:

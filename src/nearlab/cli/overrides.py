@@ -1,18 +1,17 @@
 """Reading key=value arguments. Hydra's grammar reads all but free text, which it would reject or change."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, RangeSweep, Transformer
+from hydra.core.override_parser.types import Glob, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from nearlab.errors import InputError
 
 MOST_VALUES = 100_000
-_DATA_TEXT = ("path", "target", "test", "group", "weight", "sheet", "separator", "encoding")
+_DATA_TEXT = ("path", "target", "test", "group", "weight", "sheet", "separator", "encoding", "decimal")
 TEXT_KEYS = {"out", "model", "cluster", *(f"data.{name}" for name in _DATA_TEXT)}
 TEXT_LISTS = {"data.features", "data.drop", "data.categorical", "data.missing"}
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
@@ -55,7 +54,7 @@ def parse_value(key: str, text: str, choices: Sequence[str] = ()) -> Any:
     elif isinstance(value, RangeSweep) and (not value.step or (value.stop - value.start) / value.step > MOST_VALUES):  # type: ignore[operator]
         raise InputError(f"{key}={text} has more than {MOST_VALUES:,} values, the limit for one key. Give {key} fewer.")
     else:
-        values = list(itertools.islice(override.sweep_iterator(Transformer.encode), MOST_VALUES))
+        values = [item.text if isinstance(item, QuotedString) else item for item in override.sweep_iterator()]
     if not values:
         raise InputError(f"{key}={text} has no values.")
     return Sweep(values)

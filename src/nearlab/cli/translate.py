@@ -5,7 +5,6 @@ import re
 from dataclasses import fields
 from typing import Any
 
-from nearlab.cli.overrides import parse_value
 from nearlab.data.source import Layout
 from nearlab.errors import InputError, check_choice, check_count
 from nearlab.evaluation.folds import Scheme
@@ -13,7 +12,7 @@ from nearlab.models.cells import Spelling
 from nearlab.runs.settings import Axes, DataSettings, Settings
 
 Values = dict[str, Any]
-_DECIMALS = {"comma": ",", "point": "."}
+_DECIMALS = {"comma": ",", "point": ".", ",": ",", ".": "."}
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -56,17 +55,12 @@ def data_settings(values: Values) -> DataSettings:
 
 
 def _axis(key: str, value: Any) -> tuple[Any, ...]:
-    """A file may also write an axis as the command line does."""
-    if isinstance(value, str) and key != "backend.index" and re.search(r"[,(]", value):
-        value = parse_value(key, value)
+    """Empty for auto."""
     given = value if isinstance(value, list) else [value]
     if not given or any(isinstance(item, list | dict) for item in given):
         raise InputError(f"{key} must be a value or a flat list of values, not {value!r}.")
-    return (
-        ()
-        if given == ["auto"] and key != "backend.index" and key != "backend.algorithm"
-        else tuple(dict.fromkeys(given))
-    )
+    is_auto = given == ["auto"] or (value is None and key != "class_weight")
+    return () if is_auto and key not in ("backend.index", "backend.algorithm") else tuple(dict.fromkeys(given))
 
 
 def _check_factory_strings(indexes: tuple[Any, ...]) -> None:

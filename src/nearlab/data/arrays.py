@@ -1,5 +1,6 @@
 """Files of arrays: NumPy's, HDF5, and the .fvecs family. Nothing is ever unpickled."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,12 +66,18 @@ def _hdf5(path: Path) -> Arrays:
 
 
 def _numpy(path: Path) -> dict[str, Array]:
+    named: dict[str, Array] = {}
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"X": loaded}
         with loaded:
-            return {name: loaded[name] for name in loaded.files}
+            for name in loaded.files:
+                with suppress(ValueError):  # an array of objects matters only if it is asked for
+                    named[name] = loaded[name]
+            if needed := [name for name in loaded.files if name not in named and name.lower() in ("x", "y")]:
+                loaded[needed[0]]
+            return named
     except ValueError as error:
         if "pickle" not in str(error) and "Python objects" not in str(error):
             raise

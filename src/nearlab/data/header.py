@@ -29,26 +29,34 @@ def _looks_like_data(row: list[str], below: list[list[str]]) -> bool:
     columns = [[cells[at] for cells in below if at < len(cells) and cells[at]] for at in range(len(row))]
     numeric = [at for at, cells in enumerate(columns) if cells and all(map(_NUMBER.fullmatch, cells))]
     own = [row[at] for at in numeric if row[at]]
-    counting = (
-        len(own) > 2
-        and all(cell.isdigit() for cell in own)
-        and own == [str(int(own[0]) + at) for at in range(len(own))]
-    )
-    return bool(own) and all(map(_NUMBER.fullmatch, own)) and not counting
+    counting = own[:1] and own[0].isdigit() and own == [str(int(own[0]) + at) for at in range(len(own))]
+    fractions_below = not all(cell.isdigit() for at in numeric for cell in columns[at])
+    if counting and (len(own) > 2 or (own == ["0", "1"] and fractions_below)):
+        return False
+    return bool(own) and all(map(_NUMBER.fullmatch, own))
 
 
 def _header_position(rows: list[list[str]], known_name: str | None) -> tuple[int, bool]:
     """The first row of the table, and whether it holds names. Titles above it fill few of the columns."""
     filled = [sum(map(bool, row)) for row in rows]
-    full = sorted(count for count in filled if count)
-    wanted = min(full[-1], max(2, 0.75 * full[len(full) // 2]))
-    start = next(at for at, count in enumerate(filled) if count >= wanted)
-    if known_name and not _NUMBER.fullmatch(known_name):
-        name = known_name.strip().casefold()
-        named = (at for at, row in enumerate(rows) if filled[at] >= wanted and name in map(str.casefold, row))
-        if (at := next(named, None)) is not None and not any(map(_NUMBER.fullmatch, rows[at][: 1 + (at > start) * 99])):
+    usual = sorted(count for count in filled if count)
+    wanted = min(usual[-1], max(2, 0.75 * usual[len(usual) // 2]))
+    full = [at for at, count in enumerate(filled) if count >= wanted]
+
+    def is_data(at: int) -> bool:
+        return _looks_like_data(rows[at], rows[at + 1 : at + 21])
+
+    uncommented = next((at for at in full if not rows[at][0].startswith("# ")), full[0])
+    full = full if is_data(uncommented) else full[full.index(uncommented) :]
+    name = (known_name or "").strip().casefold()
+    for at in full if name else ():
+        if name in map(str.casefold, rows[at]) and (at == full[0] or not any(map(_NUMBER.fullmatch, rows[at]))):
             return at, True
-    return start, not _looks_like_data(rows[start], rows[start + 1 : start + 21])
+    if not is_data(start := full[0]):
+        return start, True
+    while start and len(rows[start - 1]) == len(rows[start]) and is_data(start - 1):  # a row with gaps is no title
+        start -= 1
+    return start, False
 
 
 def find_header(raw_rows: list[list[str]], layout: Layout, source: str) -> Header:
@@ -65,11 +73,10 @@ def find_header(raw_rows: list[list[str]], layout: Layout, source: str) -> Heade
     width = max(usual_width(below)[0], len(rows[position]))
     if not named:
         return Header([f"column_{number}" for number in range(1, width + 1)], position)
-    names = rows[position]
+    names = [rows[position][0].removeprefix("# "), *rows[position][1:]] if rows[position] else []
     if len(names) == width - 1 and any(len(row) == width and row[-1] for row in below):
-        if not all(row[0] for row in below if any(row)) or len({row[0] for row in below if any(row)}) < sum(
-            map(any, below)
-        ):
+        firsts = [row[0] for row in below if any(row)]
+        if not all(firsts) or len(set(firsts)) < len(firsts):
             raise InputError(f"{source!r} has {width - 1} column names, but {width} cells in a row.")
         names = ["", *names]  # as R writes row names
     return Header(names + [""] * (width - len(names)), position + 1)

@@ -1,5 +1,6 @@
 """Any table file as DataFrames with the file's own column names and cells."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,14 +36,22 @@ def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
-def list_matrix(column: pa.Array, name: str, first_row: int = 0) -> Array:
+def list_matrix(column: pa.Array, name: str) -> Array:
     lengths = np.asarray(pc.list_value_length(column).fill_null(0))
     if (odd := lengths != lengths[0]).any():
         row = int(np.argmax(odd))
-        raise InputError(
-            f"Column {name!r}, row {first_row + row}: {lengths[row]} values, but others have {lengths[0]}."
-        )
+        raise InputError(f"Column {name!r}, row {row}: {lengths[row]} values, but others have {lengths[0]}.")
     return np.asarray(column.flatten().to_numpy(zero_copy_only=False)).reshape(len(column), -1)
+
+
+def _parquet_column(name: str, column: pa.Array) -> pd.Series | pd.DataFrame:
+    """Vectors become columns of their own, and any other nested value becomes text."""
+    name = re.sub(r"^__index_level_(\d+)__$", r"Unnamed: \1", name)
+    regular = is_list(column.type) and len(pc.list_value_length(column).unique()) == 1 and not column.null_count
+    if regular and (matrix := list_matrix(column, name)).dtype.kind in "iuf":
+        return pd.DataFrame(matrix).add_prefix(f"{name}[").add_suffix("]")
+    cells = column.to_pandas().rename(name)
+    return cells.map(str, na_action="ignore") if pa.types.is_nested(column.type) else cells
 
 
 def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
@@ -50,22 +59,22 @@ def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
     start = 0
     with pa.parquet.ParquetFile(path) as file:
         for batch in file.iter_batches(2**16):
-            parts = [
-                pd.DataFrame(list_matrix(column, name, start)).rename(columns=lambda at, name=name: f"{name}[{at}]")
-                if is_list(column.type)
-                else column.to_pandas().rename(name)
-                for name, column in zip(batch.schema.names, batch.columns, strict=True)
-                if not name.startswith("__index_level_")
-            ]
+            parts = [_parquet_column(*pair) for pair in zip(batch.schema.names, batch.columns, strict=True)]
             yield pd.concat(parts, axis=1).set_axis(pd.RangeIndex(start, start + len(batch)))
             start += len(batch)
+
+
+def _cell_text(value: object) -> str:
+    """A stored 1.001 must not look like a thousand and one."""
+    text = "" if pd.isna(value) else str(value)
+    return f"{text}0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
 
 
 def _sheet(path: Path, layout: Layout) -> pd.DataFrame:
     with pd.ExcelFile(path, engine="calamine") as book:
         names = [check_choice("data.sheet", layout.sheet, book.sheet_names)] if layout.sheet else book.sheet_names
         sheets = (book.parse(name, header=None, dtype=object, na_filter=False) for name in names)
-        cells = next((sheet for sheet in sheets if not sheet.empty), pd.DataFrame()).astype("str").fillna("")
+        cells = next((sheet for sheet in sheets if not sheet.empty), pd.DataFrame()).map(_cell_text).astype("str")
     header = find_header(cells.head(200 + (layout.header or 0)).to_numpy().tolist(), layout, path.name)
     return _named(cells.set_axis(cells.index + 1).iloc[header.first_row :], header.names, "sheet row")
 
@@ -78,9 +87,8 @@ class TableFile:
                 self._delimited = DelimitedFile(path, layout)
 
     @property
-    def usual_decimal(self) -> str | None:
-        """Semicolons come from places where the comma is taken."""
-        return "," if self._delimited and self._delimited.separator == ";" else None
+    def has_semicolons(self) -> bool:
+        return self._delimited is not None and self._delimited.separator == ";"
 
     def _all_frames(self) -> Iterator[pd.DataFrame]:
         if text := self._delimited:

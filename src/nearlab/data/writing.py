@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from nearlab.data.source import ARRAY_SUFFIXES, EXCEL_SUFFIXES, PARQUET_SUFFIXES
+from nearlab.data.source import PARQUET_SUFFIXES
 from nearlab.errors import InputError
 from nearlab.files import replacing
 
@@ -53,7 +53,7 @@ def _delimited(columns: list[Any], separator: str) -> Any:
 
 
 def check_writable(path: Path) -> None:
-    if path.suffix.lower() in (*EXCEL_SUFFIXES, *ARRAY_SUFFIXES, ".zip", ".bz2", ".xz", ".zst") or path.is_dir():
+    if not path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", *PARQUET_SUFFIXES)) or path.is_dir():
         raise InputError(f"Cannot write a table to {str(path)!r}. Name a .csv, .tsv, .csv.gz or .parquet file.")
 
 

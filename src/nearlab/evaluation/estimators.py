@@ -15,9 +15,9 @@ from nearlab.evaluation.folds import Fold, all_against_all
 from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, direction
 from nearlab.evaluation.selection import SELECTIONS, choose, fold_error, fold_mean
 from nearlab.evaluation.trial import cross_validate
-from nearlab.models.base import check_fitted, note_input, read_dataset, resolve_k
+from nearlab.models.base import check_fitted, note_input, read_dataset, resolve_k, store_parameters
 from nearlab.models.dataset import Dataset
-from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor, store_parameters
+from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor
 from nearlab.models.explain import Explanation
 from nearlab.models.preprocessing import Recipe
 from nearlab.models.weighting import Rule
@@ -77,21 +77,24 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         rows = np.arange(len(dataset))  # also turns masks into positions
         return [Fold(np.sort(rows[train]), rows[test]) for train, test in splitter.split(dataset.matrix, y, groups)]
 
-    def _evaluate(self, dataset: Dataset, folds: list[Fold], ks: list[int], score: str) -> tuple[Any, Array, Array]:
-        """Each configuration's settings, its (folds, configurations) scores, and their standard errors."""
+    def _evaluate(self, dataset: Dataset, folds: list[Fold], ks: list[int], score: str) -> tuple[Any, ...]:
+        """Settings, (folds, configurations) scores, their standard errors, and which setups are exact."""
         votings = list(itertools.product(self._axis("class_weight"), self._axis("weights")))
         rules = [Rule(weights, self.ties, balance, self.epsilon, self.sigma) for balance, weights in votings]
-        setups, refusal = [], None
+        setups: list[tuple[dict[str, Any], Recipe, Any]] = []
+        refusal = None
         for backend, metric, scaling in itertools.product(*map(self._axis, ("backend", "metric", "scaling"))):
             index = new_index(backend, metric=metric, p=self.p, n_jobs=self.n_jobs)
             try:
                 index.check_parameters()
-                setups.append(({"backend": backend, "metric": metric, "scaling": scaling}, Recipe(scaling), index))
+                setup = {"backend": backend, "metric": index.metric, "scaling": scaling}  # an instance has its own
+                if all(setup != other for other, _, _ in setups):
+                    setups.append((setup, Recipe(scaling), index))
             except UnsupportedError as error:
                 refusal = error
         if refusal and not setups:
             raise refusal
-        settings, scores, errors = [], [], []
+        settings, scores, errors, exactness = [], [], [], [index.is_exact for _, _, index in setups]
         while setups:  # each index is dropped once it has been scored
             setup, recipe, index = setups.pop(0)
             by_fold, resampled = cross_validate(dataset, folds, recipe, index, ks, rules, score)
@@ -99,8 +102,8 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
             errors.append(resampled.ravel() if folds[0].leave_one_out else fold_error(scores[-1]))
             for (balance, weights), k in itertools.product(votings, ks):
                 voting = {"class_weight": balance} if is_classifier(self) else {}
-                settings.append({**setup, **voting, "weights": weights, "n_neighbors": k, "exact": index.is_exact})
-        return settings, np.hstack(scores), np.concatenate(errors)
+                settings.append({**setup, **voting, "weights": weights, "n_neighbors": k})
+        return settings, np.hstack(scores), np.concatenate(errors), exactness
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every combination, then refit the winner on all rows."""
@@ -110,15 +113,16 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         score = _SCIKIT_LEARN_NAMES.get(scoring, scoring)
         check_choice("select", self.select, SELECTIONS)
         dataset = read_dataset(X, y, sample_weight, is_classifier(self), self.features, self.n_jobs)
-        folds = self._folds(dataset, groups)
-        deepest = min(np.count_nonzero(dataset.row_weights[fold.train]) - fold.leave_one_out for fold in folds)
+        if not (folds := self._folds(dataset, groups)) or not all(len(fold.test) for fold in folds):
+            raise InputError("cv must give at least one fold, and every fold some test rows.")
+        deepest = min(fold.deepest(dataset) for fold in folds)
         ks = sorted({resolve_k(k, len(dataset)) for k in self._axis("n_neighbors")})
         if ks[0] > deepest:
             raise InputError(f"n_neighbors={ks[0]} is more than a fold's training rows (n_samples={deepest}).")
         ks = [k for k in ks if k <= deepest]
 
-        settings, scores, errors = self._evaluate(dataset, folds, ks, score)
-        exact = np.array([setting.pop("exact") for setting in settings])
+        settings, scores, errors, exactness = self._evaluate(dataset, folds, ks, score)
+        exact = np.repeat(exactness, len(settings) // len(exactness))
         merits, positions = direction(score) * fold_mean(scores), np.arange(len(settings))
         eligible = np.where(exact | ~exact.any(), merits, np.nan)
         self.best_index_ = choose(eligible, errors, np.resize(ks, len(settings)), positions // len(ks), self.select)
@@ -127,10 +131,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         fixed = {name: getattr(self, name) for name in ("p", "ties", "epsilon", "sigma", "features", "n_jobs")}
         depth = None if exact[self.best_index_] else ks[-1]
         self.best_estimator_ = self._model(**settings[self.best_index_], **fixed, depth=depth).fit_dataset(dataset)
-        self.best_estimator_.column_target_ = np.ndim(np.asarray(y)) == 2
-        for estimator in (self, self.best_estimator_):
-            names_in = list(X.columns) if dataset.schema else None
-            note_input(estimator, names_in, len(names_in) if names_in else dataset.matrix.shape[1])
+        note_input(self, dataset)
         if is_classifier(self):
             self.classes_ = self.best_estimator_.classes_
         self.n_splits_ = len(folds)

@@ -21,9 +21,9 @@ class Fold(NamedTuple):
     test: Array
     leave_one_out: bool = False  # the test rows are the training rows, and none is its own neighbour
 
-    @property
-    def deepest(self) -> int:
-        return len(self.train) - self.leave_one_out
+    def deepest(self, dataset: Dataset) -> int:
+        """The largest K that the fold allows."""
+        return int(np.count_nonzero(dataset.row_weights[self.train])) - self.leave_one_out
 
     def apply(self, dataset: Dataset) -> tuple[Dataset, Dataset]:
         return (dataset, dataset) if self.leave_one_out else (dataset.take(self.train), dataset.take(self.test))

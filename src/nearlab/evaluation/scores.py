@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from nearlab.evaluation.score_kernels import rank_against_others, sum_by_class
 from nearlab.models.voting import Votes
 from nearlab.search.kernels.jit import Array
-from nearlab.search.threads import in_pieces, thread_count
+from nearlab.search.threads import in_pieces
 
 CLASSIFICATION = ("accuracy", "balanced_accuracy", "f1_macro", "roc_auc", "log_loss")
 REGRESSION = ("r2", "rmse", "mae")
@@ -33,12 +33,14 @@ def _ratio(top: Array, bottom: Array) -> Array:
 class Scorer:
     """Scores one output's votes. `n_classes` is 0 in regression."""
 
-    def __init__(self, votes: Votes, truth: Array, weights: Array, n_classes: int) -> None:
+    def __init__(self, votes: Votes, truth: Array, weights: Array, n_classes: int, threads: int = 1) -> None:
         self.votes, self.truth, self.weights, self.n_classes = votes, np.ascontiguousarray(truth), weights, n_classes
-        self.total = weights.sum()
+        self.total, self.threads = weights.sum(), threads
 
     def score(self, name: str) -> Array:
-        """One value for each K."""
+        """One value for each K; NaN if the rows have no weight."""
+        if not self.total:
+            return np.full(len(self.votes.predicted), np.nan)
         if name in ("log_loss", "mae"):
             return self._mean(self._row_losses(name))
         if name in REGRESSION:
@@ -57,6 +59,8 @@ class Scorer:
 
     def influence(self, name: str) -> Array:
         """(ks, rows), summing to zero over the rows."""
+        if not self.total:
+            return np.zeros(self.votes.predicted.shape)
         if name == "roc_auc":
             return self._areas(True)[1] * self.weights
         score, each = self.score(name)[:, None], self.weights / self.total
@@ -131,7 +135,7 @@ class Scorer:
                     moved = np.bincount(owners, (placements - zeros[cells ^ 1] / 2) * signed, len(self.truth))
                     influence[turn] = as_other.sum() + (as_member - as_other)[self.truth] + moved
 
-        in_pieces(work, len(areas), votes.shares.size * 2e-8, thread_count())
+        in_pieces(work, len(areas), votes.shares.size * 2e-8, self.threads)
         return areas, influence
 
 

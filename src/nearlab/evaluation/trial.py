@@ -70,7 +70,7 @@ class Trial:
         for voters, table, truth in zip(self.retriever.voters, tables, self.test.targets.T, strict=True):
             votes = voters.vote(table, rule, ks, self.own_rows, shares, self.retriever.threads)
             n_classes = 0 if voters.classes is None else len(voters.classes)
-            scorers.append(Scorer(votes, truth, self.test.row_weights, n_classes))
+            scorers.append(Scorer(votes, truth, self.test.row_weights, n_classes, self.retriever.threads))
         if len(scorers) > 1 and list(names) == ["accuracy"]:  # as in scikit-learn, all outputs must be right
             right = np.logical_and.reduce([scorer.votes.predicted == scorer.truth for scorer in scorers])
             joint = Votes(right.astype(np.int32), *scorers[0].votes[1:])

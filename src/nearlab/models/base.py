@@ -1,8 +1,11 @@
 """What the estimators share: reading scikit-learn's inputs, and looking up neighbours."""
 
 import math
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +19,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from nearlab.errors import InputError, check_choice, check_count
 from nearlab.models.cells import Spelling, with_usual_decimal
 from nearlab.models.dataset import Dataset, check_weights
-from nearlab.models.preprocessing import NUMBER, Recipe
+from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, preprocess
-from nearlab.models.schema import USED, Schema, infer_schema
+from nearlab.models.schema import USED, infer_schema
 from nearlab.search.arrays import check_matrix
 from nearlab.search.index import NeighborIndex, without_own
 from nearlab.search.kernels.jit import Array
@@ -39,46 +42,75 @@ def _as_array(X: Any) -> Array:
     return check_array(X, ensure_all_finite=False)
 
 
-def read_features(X: Any, features: Sequence[str] | None, n_jobs: int | None) -> tuple[Schema | None, Array]:
-    """A private copy of X, with its schema if it is a DataFrame."""
+def read_features(X: Any, features: Sequence[str] | None, n_jobs: int | None) -> Dataset:
+    """A private copy of X, without targets."""
     if not isinstance(X, pd.DataFrame) or X.empty:
-        return None, check_matrix(_as_array(X), "X", thread_count(n_jobs), copy=True).values
-    names = [features] if isinstance(features, str) else features
-    schema, matrix = infer_schema(X, with_usual_decimal(Spelling(), X), names and [str(name) for name in names])
+        if features is not None:
+            raise InputError("features names columns, so X must be a DataFrame.")
+        matrix = check_matrix(_as_array(X), "X", thread_count(n_jobs), copy=True).values
+        return Dataset(matrix, None, np.empty((len(matrix), 0)), None)
+    names = None if features is None else [features] if isinstance(features, str) else [str(name) for name in features]
+    with _in_pythons_terms():
+        schema, matrix = infer_schema(X, with_usual_decimal(Spelling(), X), names, threads=thread_count(n_jobs))
     if left_out := [f"{c.name!r} ({c.role})" for c in schema.columns if c.role not in (*USED, "constant")]:
         message = f"Left out of the features: {', '.join(left_out)}. features=['*', name] brings one back."
         warnings.warn(message, stacklevel=4)
-    return schema, matrix
+    return Dataset(matrix, schema, np.empty((len(matrix), 0)), None, input_names=tuple(X.columns))
+
+
+@contextmanager
+def _in_pythons_terms() -> Iterator[None]:
+    """The command line's keys are no help to a caller who has the DataFrame."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error).replace("data.features", "features")
+        raise InputError(re.sub(r"(Correct it, or s|S)et data\..*", "Convert the column first.", message)) from None
+
+
+def _outputs(y: Any, classify: bool) -> list[Array]:
+    """Pandas' columns keep their own types, which one array of them all would lose."""
+    if classify and isinstance(y, pd.Series | pd.DataFrame):
+        return [column.to_numpy() for _, column in pd.DataFrame(y).items()]
+    values = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, ensure_all_finite=False)
+    return list(values.reshape(len(values), -1).T)
 
 
 def read_dataset(X: Any, y: Any, sample_weight: Any, classify: bool, features: Any, n_jobs: Any) -> Dataset:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    schema, matrix = read_features(X, features, n_jobs)
-    values = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, ensure_all_finite=False)
-    if len(values) != len(matrix):
-        raise InputError(f"X has {len(matrix)} rows, but y has {len(values)}.")
-    values = values.reshape(len(values), -1)
-    if (missing := ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)).any():
-        raise InputError(f"y is missing, NaN or infinity in row {np.argwhere(missing)[0, 0]}.")
-    weights = check_weights(sample_weight, len(matrix))
+    dataset, outputs = read_features(X, features, n_jobs), _outputs(y, classify)
+    for values in outputs:
+        if len(values) != len(dataset):
+            raise InputError(f"X has {len(dataset)} rows, but y has {len(values)}.")
+        if (missing := ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)).any():
+            raise InputError(f"y is missing, NaN or infinity in row {np.argmax(missing)}.")
+    dataset = replace(dataset, weights=check_weights(sample_weight, len(dataset)))
     if not classify:
-        return Dataset(matrix, schema, values.copy(), None, weights)
-    if values.shape[1] == 1:
+        return replace(dataset, targets=np.column_stack(outputs), column_target=np.asarray(y).ndim == 2)
+    if len(outputs) == 1:
         column_or_1d(y, warn=True)
-    codes, classes = zip(*(pd.factorize(output, sort=True) for output in values.T), strict=True)
-    for labels in classes:
+    codes, classes = [], []
+    for values in outputs:
+        code, labels = pd.factorize(values, sort=True)
         check_classification_targets(np.tile(labels, 3))  # distinct labels alone would look like a regression
-    labels = tuple(np.asarray(labels, values.dtype) for labels in classes)
-    return Dataset(matrix, schema, np.column_stack(codes).astype(np.int64), labels, weights)
+        codes.append(code)
+        classes.append(np.asarray(labels, values.dtype))
+    return replace(dataset, targets=np.column_stack(codes).astype(np.int64), classes=tuple(classes))
 
 
-def note_input(estimator: BaseEstimator, names: Sequence[Any] | None, n_columns: int) -> None:
+def note_input(estimator: BaseEstimator, dataset: Dataset) -> None:
     """Set the attributes by which scikit-learn knows an estimator's input."""
-    estimator.n_features_in_ = n_columns
+    names = dataset.column_names
+    estimator.n_features_in_ = len(names) if names else dataset.matrix.shape[1]
     vars(estimator).pop("feature_names_in_", None)
-    if names is not None and all(isinstance(name, str) for name in names):
+    if names and all(isinstance(name, str) for name in names):
         estimator.feature_names_in_ = np.array(names, object)
+
+
+def store_parameters(estimator: Any, arguments: dict[str, Any]) -> None:
+    """Keep a constructor's arguments unchanged, as scikit-learn asks."""
+    vars(estimator).update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
 
 
 def check_fitted(estimator: BaseEstimator, attribute: str) -> None:
@@ -110,8 +142,14 @@ class NeighborsBase(BaseEstimator):
     def _adopt(self, dataset: Dataset, kept: Array | None, retriever: Retriever) -> None:
         self.dataset_, self.kept_rows_, self.retriever_ = dataset, kept, retriever
         self.index_, self.n_samples_fit_ = retriever.index, len(dataset)
-        names = [column.name for column in dataset.schema.columns] if dataset.schema else None
-        note_input(self, names, len(names) if names else dataset.matrix.shape[1])
+        self.fitted_with_ = self._structure()
+        note_input(self, dataset)
+
+    def _structure(self) -> str:
+        """The parameters that only a new `fit` applies."""
+        names = ("metric", "p", "scaling", "reduce", "reduce_dims", "class_weight")
+        backend = self.backend.get_params() if isinstance(self.backend, NeighborIndex) else self.backend
+        return str([backend, *(getattr(self, name, None) for name in names)])
 
     @property
     def n_neighbors_(self) -> int:
@@ -121,13 +159,16 @@ class NeighborsBase(BaseEstimator):
         """X as the fitted schema's matrix, before imputing and scaling."""
         check_fitted(self, "retriever_")
         schema = self.dataset_.schema
+        if schema and isinstance(X, pd.DataFrame) and len(X):
+            with _in_pythons_terms():
+                return schema.encode(X)
         if schema and isinstance(X, pd.DataFrame):
-            return schema.encode(X)
-        if schema and (set(schema.roles) != {NUMBER} or len(schema.used) < self.n_features_in_):
-            names, values = getattr(self, "feature_names_in_", range(self.n_features_in_)), np.asarray(X, object)
+            raise InputError("X has no rows.")
+        if schema and (not schema.is_plain or len(schema.used) < self.n_features_in_):
+            names, values = self.dataset_.column_names, np.asarray(X, object)
             if values.ndim != 2 or values.shape[1] != len(names):
                 raise InputError(f"X has shape {values.shape}. Pass a DataFrame, or rows of {len(names)} cells.")
-            return schema.encode(pd.DataFrame(values, columns=names))
+            return self.encode(pd.DataFrame(values, columns=names))
         values = _as_array(X)
         if values.shape[1] != self.n_features_in_:
             raise InputError(
@@ -143,6 +184,7 @@ class NeighborsBase(BaseEstimator):
         """
         check_fitted(self, "retriever_")
         k = self.n_neighbors_ if n_neighbors is None else check_count("n_neighbors", n_neighbors)
+        check_count("n_neighbors", k, most=self.index_.n_rows_ - (X is None))
         queries = self.retriever_.transform(self.dataset_.matrix if X is None else self.encode(X))
         distances, rows = self.index_.search(queries, k + (X is None))
         rows = rows if self.kept_rows_ is None else self.kept_rows_[rows]

@@ -19,7 +19,7 @@ _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$|^[-+]?inf(inity)?$"
 _AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _TIME = r"([ T,]+\d{1,2}:\d\d.*)?$"
-_YEAR_FIRST = r"^\d{4}[-/.]\d{1,2}[-/.]\d{1,2}" + _TIME
+_YEAR_FIRST = r"^(19|20)\d\d-(0[1-9]|1[0-2])$|^\d{4}[-/.]\d{1,2}[-/.]\d{1,2}" + _TIME
 _YEAR_LAST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](?:\d{4}|\d\d)" + _TIME
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(st|nd|rd|th|\.)?"
@@ -40,6 +40,7 @@ class Spelling:
     dayfirst: bool | None = None
     missing: tuple[str, ...] = ()  # besides the usual words
     usual_decimal: str | None = None  # decides for a column that cannot, such as one holding only 1,234
+    semicolons: bool = False  # they separate cells where the comma is a decimal mark
 
 
 def as_text(column: pd.Series) -> Text:
@@ -88,6 +89,16 @@ def _bare(text: Text) -> Text:
     return text
 
 
+def _without_unit(words: Text) -> Text:
+    """12 kg is a number, if every cell has the same unit."""
+    found = re.fullmatch(
+        r"[-+]?[\d.,]*\d( ?[^\W\d][^\s\d]{0,5}| ?°[CF]?)", next(iter(words.drop_null()[:1].to_pylist()), "")
+    )
+    if found and pc.all(pc.ends_with(words, found[1])).as_py():
+        return pc.utf8_slice_codeunits(words, 0, -len(found[1]))
+    return words
+
+
 def _decimal_votes(bare: Text) -> dict[str, int]:
     """How many cells can be read only with a decimal point, and how many only with a comma."""
     point, comma, digits = (_matches(bare, pattern) for pattern in (_spelled_with("."), _spelled_with(","), r"\d"))
@@ -100,7 +111,7 @@ def with_usual_decimal(spelling: Spelling, frame: pd.DataFrame) -> Spelling:
     if spelling.decimal or not samples:
         return spelling
     cells = pa.concat_arrays(samples)
-    if spelling.usual_decimal != "," and not pc.any(pc.match_substring(cells, ",")).as_py():
+    if not spelling.semicolons and not pc.any(pc.match_substring(cells, ",")).as_py():
         return spelling
     votes = _decimal_votes(_bare(cells.unique()))
     return replace(spelling, usual_decimal=max(votes, key=votes.__getitem__)) if any(votes.values()) else spelling
@@ -117,7 +128,7 @@ def _cast(text: Text) -> Array:
 def parse_numbers(text: Text, spelling: Spelling) -> tuple[Array, Array]:
     """The numbers, NaN where there is none, and which cells hold something else."""
     text = without_words(text, spelling.missing) if spelling.missing else text
-    if (spelling.decimal or spelling.usual_decimal) != ",":
+    if (spelling.decimal or spelling.usual_decimal or ("," if spelling.semicolons else ".")) == ".":
         for attempt in range(2):
             try:
                 _cast(text[:50])  # a failing cast would read the whole column first
@@ -126,16 +137,19 @@ def parse_numbers(text: Text, spelling: Spelling) -> tuple[Array, Array]:
                 text = text if attempt else without_words(text, _NO_NUMBER)
     words, positions = distinct_cells(text)
     words = without_words(words, _NO_NUMBER)
-    bare = _bare(words)
+    bare = _bare(_without_unit(words))
     votes = _decimal_votes(bare)
     decimal = spelling.decimal or (max(votes, key=votes.__getitem__) if any(votes.values()) else None)
     decimal = decimal or spelling.usual_decimal
-    if decimal is None and (unclear := _matches(bare, _AMBIGUOUS) & _matches(bare, ",")).any():
+    if (
+        decimal is None
+        and (unclear := _matches(bare, _AMBIGUOUS) & _matches(bare, r"\." if spelling.semicolons else ",")).any()
+    ):
         raise AmbiguousCell(
             int(np.argmax(positions == np.argmax(unclear))),
-            "could have a decimal comma or a thousands separator. Set data.decimal=comma or data.decimal=point.",
+            "could have a decimal mark or a thousands separator. Set data.decimal=comma or data.decimal=point.",
         )
-    decimal = decimal or "."
+    decimal = decimal or ("," if spelling.semicolons else ".")
     plain = pc.replace_substring(pc.replace_substring(bare, "." if decimal == "," else ",", ""), ",", ".")
     valid = _matches(plain, _PLAIN) & (_matches(bare, _spelled_with(decimal)) | _matches(bare, "inf"))
     values = _cast(_without(plain, pa.array(~valid))) / np.where(_matches(words, "%$"), 100, 1)
@@ -191,7 +205,8 @@ def parse_dates(text: Text, spelling: Spelling, usual: bool | None = None) -> tu
     return values[positions], unreadable[positions], dayfirst
 
 
-def without_case(words: Text) -> Text:
-    """Lower case, except for codes of one or two letters, where case often is the meaning."""
-    lowered = pc.utf8_lower(words)
+def canonical(words: Text, match_case: bool = False) -> Text:
+    """What two spellings of one category share: 1.0 is 1, and case counts only in codes of one or two letters."""
+    words = pc.replace_substring_regex(words, r"^(-?\d+)[.,]0{1,2}$", r"\1")
+    lowered = words if match_case else pc.utf8_lower(words)
     return pc.if_else(pc.or_(pc.greater(pc.utf8_length(words), 2), pc.equal(lowered, "no")), lowered, words)

@@ -18,6 +18,8 @@ class Dataset:
     classes: tuple[Array, ...] | None  # of each output; None in regression
     weights: Array | None = None
     source_rows: Array | None = None  # each row's place in the user's data, if some were left out
+    input_names: tuple[Any, ...] | None = None  # all columns of the user's DataFrame
+    column_target: bool = False  # a single target was given as (rows, 1)
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -30,6 +32,10 @@ class Dataset:
             weights=None if self.weights is None else self.weights[rows],
             source_rows=rows if self.source_rows is None else self.source_rows[rows],
         )
+
+    @property
+    def column_names(self) -> tuple[Any, ...]:
+        return self.input_names or tuple(column.name for column in (self.schema.columns if self.schema else ()))
 
     @property
     def row_weights(self) -> Array:

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, is_classifier
 
-from nearlab.errors import check_count
+from nearlab.errors import InputError, check_count
 from nearlab.models import storage
-from nearlab.models.base import NeighborsBase, check_fitted, note_input, read_dataset
+from nearlab.models.base import NeighborsBase, check_fitted, read_dataset, store_parameters
 from nearlab.models.dataset import Dataset
 from nearlab.models.explain import Explanation, explain
 from nearlab.models.preprocessing import Recipe
@@ -44,20 +44,7 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
         depth: int | None = None,
         n_jobs: int | None = -1,
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.metric = metric
-        self.p = p
-        self.scaling = scaling
-        self.backend = backend
-        self.ties = ties
-        self.epsilon = epsilon
-        self.sigma = sigma
-        self.reduce = reduce
-        self.reduce_dims = reduce_dims
-        self.features = features
-        self.depth = depth
-        self.n_jobs = n_jobs
+        store_parameters(self, locals())
 
     @property
     def rule(self) -> Rule:
@@ -71,11 +58,7 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on X, (n_rows, n_columns) or a DataFrame, and y, (n_rows,) or (n_rows, n_outputs)."""
-        self.fit_dataset(read_dataset(X, y, sample_weight, is_classifier(self), self.features, self.n_jobs))
-        self.column_target_ = np.ndim(np.asarray(y)) == 2
-        if self.dataset_.schema:
-            note_input(self, list(X.columns), X.shape[1])
-        return self
+        return self.fit_dataset(read_dataset(X, y, sample_weight, is_classifier(self), self.features, self.n_jobs))
 
     def fit_dataset(self, dataset: Dataset) -> Self:
         """Fit on rows that are already encoded."""
@@ -86,7 +69,6 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
 
     def _adopt(self, dataset: Dataset, kept: Array | None, retriever: Retriever) -> None:
         super()._adopt(dataset, kept, retriever)
-        self.column_target_ = dataset.targets.shape[1] > 1
         if dataset.classes:
             self.classes_ = dataset.classes[0] if len(dataset.classes) == 1 else list(dataset.classes)
 
@@ -109,7 +91,9 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
         outputs = [output.predicted[0] for output in votes]
         if classes := self.dataset_.classes:
             outputs = [labels[codes] for labels, codes in zip(classes, outputs, strict=True)]
-        flat = len(outputs) == 1 and (classes is not None or not self.column_target_)
+        flat = len(outputs) == 1 and not self.dataset_.column_target
+        if not flat and len({output.dtype.kind for output in outputs}) > 1:
+            outputs = [output.astype(object) for output in outputs]
         return outputs[0] if flat else np.column_stack(outputs)
 
     def predict(self, X: Any) -> Array:
@@ -123,6 +107,8 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, which `nearlab.load` reads without pickle."""
         check_fitted(self, "retriever_")
+        if self.fitted_with_ != self._structure():
+            raise InputError("The model's parameters have changed since it was fitted. Fit it again before saving.")
         storage.save(self, Path(path))
 
 
@@ -185,11 +171,6 @@ class KNNRegressor(RegressorMixin, KNNModel):
 
     The parameters are those of `KNNClassifier`, less `class_weight`.
     """
-
-
-def store_parameters(estimator: Any, arguments: dict[str, Any]) -> None:
-    """Keep a constructor's arguments unchanged, as scikit-learn asks."""
-    vars(estimator).update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
 
 
 def load(path: str | PathLike[str]) -> KNNModel:

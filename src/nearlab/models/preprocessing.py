@@ -17,7 +17,7 @@ from nearlab.search.threads import in_pieces, thread_count
 NUMBER, BOOLEAN, DATE, CATEGORY = "number", "boolean", "date", "category"
 SCALINGS = ("none", "standard", "minmax", "robust")
 REDUCTIONS = ("none", "pca", "select")
-MOST_LEVELS = 100  # of one column; rarer categories are encoded like unseen ones
+MOST_LEVELS = 500  # of one column; rarer categories are encoded like unseen ones
 _EMPTY_LEVEL = -2.0  # an empty category cell is a level of its own
 _BLOCK_CELLS = 2**16
 

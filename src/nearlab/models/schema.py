@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from nearlab.search.threads import in_pieces, thread_count
 
 USED = (NUMBER, BOOLEAN, DATE, CATEGORY)
 _IDENTIFIER_NAMES = {"id", "uuid", "guid", "identifier", "rowid", "rownames"}
-_COUNTER_NAMES = {"number", "no", "nr", "num", "index", "idx", "row", "key", ""}
+_COUNTER_NAMES = {"number", "no", "nr", "num", ""}  # as the last word; the last stands for a column without a name
+_NAMELESS = (["unnamed"], ["index"], ["idx"], ["row"], ["key"])
 _TEXT_NAMES = {"comment", "comments", "note", "notes", "remark", "remarks", "description"}
 _STRAY_WORDS = 10
 
@@ -31,6 +32,8 @@ class Column:
     role: str  # one of USED, or why the column is left out
     categories: tuple[str, ...] = ()
     dayfirst: bool | None = None
+    decimal: str | None = None  # this and `missing`: as the user gave them for the fitted table
+    missing: tuple[str, ...] = ()
 
 
 def _plain_name(name: object) -> str:
@@ -48,7 +51,8 @@ def find_columns(wanted: Iterable[str], names: Sequence[Any], source: str = "the
     for name in wanted:
         found = exact.get(name) or loose.get(_plain_name(name))
         if not found:
-            raise InputError(f"There is no column {name!r} in {source}. {suggest(name, names)}")
+            hint = " Its first line looks like data; if not, set data.header=1." * ("column_1" in exact)
+            raise InputError(f"There is no column {name!r} in {source}. {suggest(name, names)}{hint}")
         if len(found) > 1:
             places = " and ".join(str(position + 1) for position in found)
             raise InputError(f"{name!r} names columns {places} of {source}. Rename one of them.")
@@ -64,7 +68,7 @@ def cell_error(column: pd.Series, position: int, reason: str) -> InputError:
 
 def _last_word(name: str) -> str:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return "" if words == ["unnamed"] or not name.strip("# ") else words[-1] if words else name
+    return "" if words in _NAMELESS or not name.strip("# ") else words[-1] if words else name
 
 
 def _number_role(name: str, values: Array) -> str:
@@ -72,7 +76,7 @@ def _number_role(name: str, values: Array) -> str:
     if (head != np.rint(head)).any():
         return NUMBER
     word = _last_word(name)
-    if word in _IDENTIFIER_NAMES:
+    if word in _IDENTIFIER_NAMES and np.nanmax(values) - np.nanmin(values) > 1:
         return "identifier"
     counts_up = (np.diff(values) == 1).sum() >= 0.9 * (len(values) - 1)
     spans_the_rows = np.nanmax(values) - np.nanmin(values) == len(values) - 1 and np.nanmin(values) in (0, 1)
@@ -81,7 +85,9 @@ def _number_role(name: str, values: Array) -> str:
     distinct = len(pd.unique(values))
     if word in _COUNTER_NAMES and distinct >= max(0.9 * len(values), 3):
         return "row number" if counts_up else "identifier"
-    from_the_start = counts_up and (np.nanmin(values) in (0, 1) or word in _COUNTER_NAMES)
+    from_the_start = counts_up and (
+        (np.nanmin(values) in (0, 1) and distinct > 60) or word in _COUNTER_NAMES
+    )  # not hours
     if distinct >= 20 and (
         distinct == len(values) * spans_the_rows or (from_the_start and 4 * distinct >= len(values))
     ):
@@ -97,7 +103,7 @@ def _text_role(name: str, words: cells.Text, n_present: int) -> str:
     if (word in _TEXT_NAMES or (wordy and distinct > 5)) and distinct > n_present / 10:
         return "free text"
     numbered = distinct > max(20, n_present / 20) and pc.all(pc.match_substring_regex(words, r"\d")).as_py()
-    if word in _IDENTIFIER_NAMES or numbered or distinct > max(n_present / 2, 8):
+    if (word in _IDENTIFIER_NAMES and distinct > 2) or numbered or distinct > max(n_present / 2, 8):
         return "identifier"
     return CATEGORY
 
@@ -144,7 +150,7 @@ def _checked(column: pd.Series, values: Array, spelling: Spelling) -> Array:
 
 def _category_words(text: cells.Text, spelling: Spelling) -> tuple[cells.Text, Array]:
     words, positions = cells.distinct_cells(text)
-    return cells.without_case(cells.without_words(words, cells.MISSING_WORDS + spelling.missing)), positions
+    return cells.canonical(cells.without_words(words, cells.MISSING_WORDS + spelling.missing)), positions
 
 
 def _category_codes(words: cells.Text, positions: Array, categories: Sequence[str]) -> Array:
@@ -165,7 +171,8 @@ def read_measure(column: pd.Series, spelling: Spelling) -> tuple[str, Array, boo
         n_read, strays = (~np.isnan(values)).sum(), len(text.filter(unreadable).unique())
         many_numbers = len(pd.unique(values)) > 2 * _STRAY_WORDS and strays <= 2
         few_strays = strays <= _STRAY_WORDS or n_read > 10 * unreadable.sum()
-        if role != BOOLEAN and ((n_read >= unreadable.sum() and few_strays) or many_numbers):
+        censored = n_read and pc.all(pc.match_substring_regex(text.filter(unreadable), r"^[<>~≤≥]")).as_py()
+        if role != BOOLEAN and ((n_read >= unreadable.sum() and few_strays) or many_numbers or censored):
             raise _stray_error(column, unreadable, role, may_be_category=True)
     return None
 
@@ -173,24 +180,26 @@ def read_measure(column: pd.Series, spelling: Spelling) -> tuple[str, Array, boo
 def _infer(column: pd.Series, spelling: Spelling, forced: bool, categorical: bool) -> tuple[Column, Array | None]:
     name = str(column.name)
     categorical = categorical or isinstance(column.dtype, pd.CategoricalDtype)
-    if not (forced or categorical) and cells.is_text(column) and _last_word(name) in _IDENTIFIER_NAMES:
-        return Column(name, "identifier"), None
+    if not (forced or categorical) and _last_word(name) in _IDENTIFIER_NAMES and column.head(1000).nunique() > 3:
+        return Column(name, "identifier"), None  # whatever mix of digits and letters it holds
     if not categorical and (measure := read_measure(column, spelling)):
         role, values, dayfirst = measure
         if np.isnan(values).all():
             return Column(name, "empty"), None
         role = _number_role(name, values) if role == NUMBER and not forced else role
-        return Column(name, role, dayfirst=dayfirst), values
+        return Column(name, role, (), dayfirst, spelling.decimal, spelling.missing), values
     words, positions = _category_words(cells.as_text(column), spelling)
     distinct = words.drop_null().unique()
     n_present = int(np.append(cells.is_present(words), False)[positions].sum())
     if not (forced or categorical) and (role := _text_role(name, distinct, n_present)) != CATEGORY:
         return Column(name, role), None
     categories = tuple(distinct.sort().to_pylist())
-    return Column(name, CATEGORY, categories), _category_codes(words, positions, categories)
+    return Column(name, CATEGORY, categories, missing=spelling.missing), _category_codes(words, positions, categories)
 
 
 def _encode(column: pd.Series, known: Column, spelling: Spelling) -> Array:
+    usual = spelling.usual_decimal or known.decimal
+    spelling = replace(spelling, missing=spelling.missing + known.missing, usual_decimal=usual)
     if known.role == CATEGORY:
         return _category_codes(*_category_words(cells.as_text(column), spelling), known.categories)
     if (typed := _typed_values(column)) and ((typed[0] == DATE) == (known.role == DATE) or column.isna().all()):
@@ -216,7 +225,8 @@ class Schema:
         self.columns = tuple(columns)
         self.used = tuple(column for column in self.columns if column.role in USED)
         self.roles = tuple(column.role for column in self.used)
-        self._plain_names = [column.name for column in self.used] if set(self.roles) == {NUMBER} else None
+        self.is_plain = all(column.role == NUMBER and not column.missing for column in self.used)
+        self._plain_names = [column.name for column in self.used] if self.is_plain else None
 
     def encode(self, frame: pd.DataFrame, spelling: Spelling | None = None, source: str = "X") -> Array:
         """The used columns, matched by name, as (rows, columns) float64. NaN marks a missing cell."""
@@ -231,7 +241,11 @@ class Schema:
 
 
 def infer_schema(
-    frame: pd.DataFrame, spelling: Spelling, features: Sequence[str] | None = None, categorical: Collection[str] = ()
+    frame: pd.DataFrame,
+    spelling: Spelling,
+    features: Sequence[str] | None = None,
+    categorical: Collection[str] = (),
+    threads: int | None = None,
 ) -> tuple[Schema, Array]:
     """Give each column a role, and encode the table.
 
@@ -248,7 +262,7 @@ def infer_schema(
         return [_infer(column, spelling, position in forced, position in as_category) for position, column in pairs]
 
     seconds = len(wanted) * len(frame) * 3e-8 if len(frame) > 5000 else 0.0
-    inferred = [pair for piece in in_pieces(infer, len(wanted), seconds, thread_count()) for pair in piece]
+    inferred = [pair for piece in in_pieces(infer, len(wanted), seconds, threads or thread_count()) for pair in piece]
     if len(inferred) == 1 and inferred[0][0].role == "row number":  # alone, it is what the user means
         inferred = [(Column(names[wanted[0]], NUMBER), inferred[0][1])]
     schema = Schema(column for column, _ in inferred)

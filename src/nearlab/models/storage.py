@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,6 @@ import numpy as np
 from nearlab import __version__
 from nearlab.errors import InputError
 from nearlab.files import replacing
-from nearlab.models.base import note_input
 from nearlab.models.dataset import Dataset
 from nearlab.models.preprocessing import Preprocessor
 from nearlab.models.retriever import Retriever, voting_rows
@@ -62,9 +61,9 @@ def save(model: "KNNModel", path: Path) -> None:
         "estimator": "KNNClassifier" if dataset.classes else "KNNRegressor",
         "parameters": _describe_parameters(model),
         "columns": dataset.schema and [asdict(column) for column in dataset.schema.columns],
-        "input": [getattr(model, "feature_names_in_", None), model.n_features_in_],
+        "input": [name if isinstance(name, int) else str(name) for name in dataset.input_names or ()],
         "classes": classes,
-        "column_target": model.column_target_,
+        "column_target": dataset.column_target,
         "index": index_state,
         "arrays": [name for name, array in arrays.items() if array is not None],
     }
@@ -92,12 +91,16 @@ def _restore(manifest: dict[str, Any], arrays: dict[str, Array], kinds: Sequence
         parameters["class_weight"] = dict(parameters["class_weight"])
     model = {kind.__name__: kind for kind in kinds}[manifest["estimator"]](**parameters)
 
-    columns = [Column(**{**column, "categories": tuple(column["categories"])}) for column in manifest["columns"] or ()]
+    columns = [
+        Column(**column | {name: tuple(column[name]) for name in ("categories", "missing")})
+        for column in manifest["columns"] or ()
+    ]
     classes = tuple(np.array(entry["labels"], entry["dtype"]) for entry in manifest["classes"] or ())
     schema = Schema(columns) if columns else None
     dataset = Dataset(
-        arrays["matrix"], schema, arrays["targets"], classes or None, *map(arrays.get, _DATASET_ARRAYS[2:])
+        arrays["matrix"], schema, arrays["targets"], classes or None, arrays.get("weights"), arrays.get("source_rows")
     )
+    dataset = replace(dataset, input_names=tuple(manifest["input"]) or None, column_target=manifest["column_target"])
     if dataset.targets.shape[0] != len(dataset) or dataset.row_weights.shape != (len(dataset),):
         raise ValueError("its arrays differ in length")
     for codes, labels in zip(dataset.targets.T, classes, strict=False):
@@ -111,8 +114,6 @@ def _restore(manifest: dict[str, Any], arrays: dict[str, Array], kinds: Sequence
     rows = preprocessor.transform(voting.matrix, model.n_jobs)
     index = model._new_index().restore(rows, manifest["index"], arrays.get("index"))
     model._adopt(dataset, kept, Retriever(voting, preprocessor, index))
-    model.column_target_ = manifest["column_target"]
-    note_input(model, *manifest["input"])
     return model
 
 

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from nearlab.errors import check_choice
-from nearlab.models.base import NeighborsBase, check_fitted, note_input, read_features
-from nearlab.models.dataset import Dataset
+from nearlab.models.base import NeighborsBase, check_fitted, read_features, store_parameters
 from nearlab.models.preprocessing import Recipe
 from nearlab.search.index import NeighborIndex
 
@@ -33,21 +31,11 @@ class KNNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neighbor
         features: Sequence[str] | None = None,
         n_jobs: int | None = -1,
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.mode = mode
-        self.metric = metric
-        self.p = p
-        self.scaling = scaling
-        self.backend = backend
-        self.features = features
-        self.n_jobs = n_jobs
+        store_parameters(self, locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         check_choice("mode", self.mode, ("connectivity", "distance"))
-        schema, matrix = read_features(X, self.features, self.n_jobs)
-        self._fit_rows(Dataset(matrix, schema, np.empty((len(matrix), 0)), None), Recipe(self.scaling))
-        if schema:
-            note_input(self, list(X.columns), X.shape[1])
+        self._fit_rows(read_features(X, self.features, self.n_jobs), Recipe(self.scaling))
         self._n_features_out = self.n_samples_fit_
         return self
 

@@ -58,7 +58,7 @@ class Rule:
         with np.errstate(over="ignore", invalid="ignore"):
             # The nearest row's own exponent is capped, so that the weights cannot all underflow.
             beyond = np.nan_to_num((distances - nearest) / sigma * ((distances + nearest) / sigma), posinf=np.inf)
-            return np.exp(-0.5 * (beyond + np.minimum((nearest / sigma) ** 2, 600)))
+            return np.exp(-0.5 * (beyond + np.minimum((nearest / sigma) ** 2, 200)))
 
     def class_factors(self, classes: Array, sizes: Array) -> Array:
         if self.class_weight == "balanced":

@@ -37,6 +37,8 @@ def show_data(console: Console, data: dict[str, Any]) -> None:
     say(console, wording.what_was_read(data), "bold")
     for role, names in wording.column_roles(data):
         say(console, f"  {role}: {names}")
+    if any(column["role"] in ("identifier", "row number", "free text") for column in data["columns"]):
+        say(console, "  data.features='*,NAME' brings a column back.", "dim")
     for note in data["notes"]:
         say(console, note)
 

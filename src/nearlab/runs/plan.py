@@ -11,20 +11,18 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from nearlab.errors import InputError, check_choice, suggest
 from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION
 from nearlab.evaluation.selection import SELECTIONS
 from nearlab.models.base import resolve_k
-from nearlab.models.preprocessing import CATEGORY, MOST_LEVELS, NUMBER, Recipe
+from nearlab.models.preprocessing import NUMBER, Recipe
 from nearlab.models.weighting import Rule
 from nearlab.runs.problem import Problem
 from nearlab.runs.settings import Axes, Settings
 from nearlab.search.index import NeighborIndex, UnsupportedError
 from nearlab.search.metrics import METRICS
 from nearlab.search.registry import BACKENDS, REFERENCE, new_index
-from nearlab.search.threads import thread_count
 
 MOST_CONFIGURATIONS = 200_000
 MOST_FOLD_ROWS = 20_000_000  # of folds.csv
@@ -169,6 +167,10 @@ def _backends(settings: Settings) -> list[tuple[str, Parameters, list[Parameters
 
 
 def _rules(axes: Axes, problem: Problem) -> tuple[Rule, ...]:
+    if (axes.sigma != (None,) and "gaussian" not in axes.weights) or (
+        any(axes.epsilon) and "distance" not in axes.weights
+    ):
+        raise InputError("sigma applies only to weights=gaussian, and epsilon only to weights=distance.")
     balances = axes.class_weight
     if problem.task == "regression" and set(balances) - {"none"}:
         raise InputError(f"class_weight needs classes, but {problem.target!r} is a regression target.")
@@ -232,8 +234,7 @@ def make_plan(settings: Settings, problem: Problem) -> Plan:
     names = {"classification": CLASSIFICATION, "regression": REGRESSION, "search": ()}[problem.task]
     scores = tuple(dict.fromkeys([check_choice("score", settings.score or names[0], names), *names])) if names else ()
     check_choice("select", settings.select, SELECTIONS)
-    weights = problem.dataset.row_weights
-    deepest = int(min(np.count_nonzero(weights[fold.train]) - fold.leave_one_out for fold in problem.folds))
+    deepest = min(fold.deepest(problem.dataset) for fold in problem.folds)
     ks, rules = _ks(axes, problem, deepest, skipped), _rules(axes, problem) if names else ()
     # Recall is a promise about one K, so without labels each K gets a search of its own.
     depths = [ks] * bool(ks) if names else [(k,) for k in ks]
@@ -265,42 +266,3 @@ def make_plan(settings: Settings, problem: Problem) -> Plan:
     if not searches:
         raise InputError(f"Nothing is left to run. Left out: {'; '.join(skipped)}.")
     return Plan(searches, skipped, deepest, extends=not axes.k)
-
-
-def _encoded_width(problem: Problem) -> int:
-    if not (schema := problem.dataset.schema):
-        return int(problem.dataset.matrix.shape[1])
-    return sum(min(len(c.categories) + 1, MOST_LEVELS) if c.role == CATEGORY else 1 for c in schema.used)
-
-
-def estimate_seconds(unit: Unit, problem: Problem) -> float:
-    fold, width, first = problem.folds[unit.fold], _encoded_width(problem), unit.searches[0]
-    index, n_train, n_test = first.setup.index(), len(fold.train), len(fold.test)
-    seconds = index.rough_seconds(n_train, width, n_test * len(unit.searches), first.ks[-1])
-    seconds += n_train * width * 4e-9 * (first.setup.recipe != Recipe())
-    seconds += sum(n_test * len(search.ks) * len(search.rules) * 1.5e-7 + 0.02 for search in unit.searches)
-    return seconds / thread_count()
-
-
-def check_memory(plan: Plan, problem: Problem) -> None:
-    """Refuse a plan whose largest unit cannot fit, naming the key that weighs most."""
-    n_test, n_rows, width = max(len(fold.test) for fold in problem.folds), len(problem.dataset), _encoded_width(problem)
-    searches, plain = plan.searches, problem.dataset.schema is None
-    copies = max(problem.dataset.matrix.itemsize if plain and s.setup.recipe == Recipe() else 16 for s in searches)
-    whitened = any(s.setup.metric == "mahalanobis" for s in searches)
-    needs = {
-        "k (a smaller largest value)": n_test
-        * max(s.ks[-1] for s in searches)
-        * (80 if problem.task == "regression" else 48),
-        "k or weights (fewer values)": n_test
-        * max(len(s.ks) * len(s.rules) for s in searches)
-        * (4 if problem.dataset.classes else 24),
-        "scaling (none) or data.features (fewer columns)": n_rows * width * copies * 1.3,
-        "metric (not mahalanobis)": whitened * (width**2 * 48 + n_rows * width * 8),
-        "backend.n_trees": max(dict(s.setup.parameters).get("n_trees", 0) for s in searches) * n_rows * 12,
-    }
-    if (needed := sum(needs.values())) > (available := psutil.virtual_memory().available):
-        raise InputError(
-            f"The plan needs about {needed / 2**30:,.1f} GB of memory, and {available / 2**30:,.1f} GB is free. "
-            f"Change {max(needs, key=needs.__getitem__)}."
-        )

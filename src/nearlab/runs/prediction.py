@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from nearlab.data.arrays import is_array_file, read_arrays
-from nearlab.data.source import existing_file
+from nearlab.data.source import Layout, existing_file
 from nearlab.data.tables import TableFile
 from nearlab.data.writing import check_writable, write_table
 from nearlab.errors import InputError, check_count
 from nearlab.models.estimators import KNNModel
 from nearlab.models.explain import Explanation, explain
-from nearlab.runs.problem import Source, encoded_like, table_spelling
 from nearlab.runs.settings import DataSettings
+from nearlab.runs.sources import Source, encoded_like, table_spelling
 
 _CELLS_AT_ONCE = 2**23
 
@@ -49,7 +49,10 @@ def _with_predictions(model: KNNModel, piece: Source) -> pd.DataFrame:
     if classes and len(classes) == 1:
         shares = votes[0].dense(len(classes[0]))
         added |= {f"probability_{label}": column for label, column in zip(classes[0].tolist(), shares.T, strict=True)}
-    given = piece.frame.rename(columns=lambda name: f"{name}_input" if name in added else name)
+    suffix = "_input"
+    while any(f"{name}{suffix}" in piece.frame for name in added):
+        suffix += "_"
+    given = piece.frame.rename(columns=lambda name: f"{name}{suffix}" if name in added else name)
     return pd.concat([given, pd.DataFrame(added, given.index)], axis=1)
 
 
@@ -59,9 +62,18 @@ def check_output(out: Path, inputs: list[str | None]) -> None:
             raise InputError(f"out={str(out)!r} is also an input. Name another file.")
 
 
+def _holds_predictions(path: Path) -> bool:
+    try:
+        return any(name.startswith("prediction") for name in next(TableFile(path, Layout(header=1)).frames()))
+    except InputError:
+        return False
+
+
 def predict_file(model: KNNModel, data: DataSettings, out: Path) -> int:
     """Write the file's rows, in order, with their predictions. Returns how many."""
     check_writable(out)
+    if out.exists() and out.stat().st_size and not _holds_predictions(out):
+        raise InputError(f"out={str(out)!r} exists and holds something other than predictions. Name another file.")
     out.parent.mkdir(parents=True, exist_ok=True)
     return write_table(out, (_with_predictions(model, piece) for piece in _pieces(model, data)))
 

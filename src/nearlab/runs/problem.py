@@ -3,39 +3,27 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nearlab.data.arrays import Arrays, is_array_file, read_arrays, read_list_column
+from nearlab.data.arrays import Arrays
 from nearlab.data.bundled import TASKS, bundled_table
 from nearlab.data.source import existing_file
-from nearlab.data.tables import TableFile
 from nearlab.errors import InputError, check_count, suggest
 from nearlab.evaluation.folds import Fold, Scheme, resampling_blocks
 from nearlab.models import cells
-from nearlab.models.cells import Spelling
 from nearlab.models.dataset import Dataset, check_weights
 from nearlab.models.preprocessing import NUMBER
-from nearlab.models.schema import Column, Schema, cell_error, find_columns, infer_schema
+from nearlab.models.schema import Column, Schema, cell_error
 from nearlab.runs.settings import DataSettings, Settings
+from nearlab.runs.sources import Source, encoded_like, named_column, read_features, read_source
 from nearlab.runs.target import Target, read_target, relabelled
-from nearlab.search.arrays import LARGEST_VALUE, check_matrix
+from nearlab.search.arrays import check_matrix
 from nearlab.search.duplicates import find_duplicates
 from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import row_blocks
-
-
-class Source(NamedTuple):
-    """A file's contents: a table, beside which an array file keeps its matrix."""
-
-    name: str
-    frame: pd.DataFrame
-    spelling: Spelling
-    matrix: Array | None = None
-    arrays: Arrays | None = None
 
 
 @dataclass
@@ -93,111 +81,10 @@ def twin_numbers(matrix: Array) -> Array:
     return find_duplicates(np.ascontiguousarray(matrix)).point_of_row
 
 
-def _from_arrays(arrays: Arrays, data: DataSettings, labelled: bool) -> Source:
-    """A target is another array of the file, the number of a column, or a .npy file of its own."""
-    matrix, columns = arrays.rows, {}
-    if labelled and data.target and data.target.lstrip("-").isdigit():
-        width = matrix.shape[1]
-        position = check_count("data.target", int(data.target), -width, width - 1) % width
-        columns[data.target] = matrix[:, position]
-        matrix = matrix[:, :-1] if position == width - 1 else np.delete(matrix, position, axis=1)
-    elif labelled and data.target and data.target.lower().endswith(".npy"):
-        columns[data.target] = read_arrays(existing_file(data.target)).require("X")
-    elif labelled and len(arrays.named) == 1:
-        raise InputError(
-            f"{arrays.source!r} holds no labels. Set data.target to a column's number (-1 is the last) or to a "
-            ".npy file of labels, or use `nearlab recall`."
-        )
-    for name in (data.target or "y", data.group, data.weight) if labelled else ():
-        if name and name not in (*columns, "duplicates"):
-            columns[name] = arrays.require(name)
-    for name, values in columns.items():
-        if values.size != len(matrix) or len(values) != len(matrix):
-            raise InputError(
-                f"{name!r} has shape {values.shape}, but must have one value for each of {len(matrix)} rows."
-            )
-        columns[name] = np.asarray(values, values.dtype.newbyteorder("=")).ravel()
-    frame = pd.DataFrame(columns, pd.RangeIndex(len(matrix)))
-    if data.features or data.drop or data.categorical:  # these name an array's columns by number
-        numbered = pd.DataFrame(np.asarray(matrix, np.float64)).rename(columns=lambda position: f"x{position}")
-        return Source(arrays.source, pd.concat([numbered, frame], axis=1), data.spelling, None, arrays)
-    return Source(arrays.source, frame, data.spelling, matrix, arrays)
-
-
-def table_spelling(file: TableFile, frame: pd.DataFrame, data: DataSettings) -> Spelling:
-    return cells.with_usual_decimal(replace(data.spelling, usual_decimal=file.usual_decimal), frame)
-
-
-def read_source(path: Path, data: DataSettings, labelled: bool) -> Source:
-    arrays = read_arrays(path) if is_array_file(path) else None
-    if arrays := arrays or (None if labelled or data.features else read_list_column(path)):
-        return _from_arrays(arrays, data, labelled)
-    file = TableFile(path, data.expecting(data.target))
-    frame = file.read()
-    return Source(path.name, frame, table_spelling(file, frame, data))
-
-
-def column_names(given: tuple[str, ...], frame: pd.DataFrame) -> list[str]:
-    """Commas make a list, except within the name of a column."""
-    known, names, parts = {str(name).strip().casefold() for name in frame.columns}, [], list(given)
-    while parts:
-        fits = (n for n in range(len(parts), 1, -1) if ",".join(parts[:n]).strip().casefold() in known)
-        length = next(fits, 1)
-        names.append(",".join(parts[:length]).strip())
-        del parts[:length]
-    return names
-
-
-def _column(source: Source, name: str) -> pd.Series:
-    return source.frame.iloc[:, find_columns([name], list(source.frame.columns), repr(source.name))[0]]
-
-
-def _array_schema(matrix: Array, name: str) -> Schema | None:
-    """Only an array with missing values needs named columns, to impute them."""
-    missing = False
-    for block in row_blocks(matrix) if matrix.dtype.kind == "f" else ():
-        if not (np.abs(matrix[block]) <= np.float64(LARGEST_VALUE)).all():
-            missing = True
-            if (bad := np.argwhere(np.abs(matrix[block]) > np.float64(LARGEST_VALUE))).size:
-                raise InputError(
-                    f"{name!r} has a value that is not finite in row {block.start + bad[0, 0]}, column {bad[0, 1]}."
-                )
-    return Schema(Column(f"x{position}", NUMBER) for position in range(matrix.shape[1])) if missing else None
-
-
-def _features(source: Source, data: DataSettings, special: list[str]) -> tuple[Schema | None, Array]:
-    if source.matrix is not None:
-        return _array_schema(source.matrix, source.name), source.matrix
-    frame, where = source.frame, repr(source.name)
-    features, drop, categorical = (column_names(names, frame) for names in (data.features, data.drop, data.categorical))
-    chosen = find_columns([name for name in features if name != "*"], list(frame.columns), where)
-    taken = find_columns(special, list(frame.columns), where)
-    if data.target and special and taken[0] in chosen:
-        raise InputError(f"The target {data.target!r} cannot also be one of data.features.")
-    unwanted = set(find_columns(drop, list(frame.columns), where)) | (set(taken) - set(chosen))
-    kept = frame.iloc[:, [position for position in range(frame.shape[1]) if position not in unwanted]]
-    return infer_schema(kept, source.spelling, features or None, categorical)
-
-
-def encoded_like(source: Source, dataset: Dataset) -> Array:
-    """Another file's rows in the columns of `dataset`."""
-    width, matrix = dataset.matrix.shape[1], source.matrix
-    if matrix is None and dataset.schema:
-        return dataset.schema.encode(source.frame, source.spelling, repr(source.name))
-    if matrix is None:  # fitted on an array, so columns go by position
-        numbers = Schema(Column(str(name), NUMBER) for name in source.frame.columns)
-        matrix = numbers.encode(source.frame, source.spelling, repr(source.name))
-    elif dataset.schema and set(dataset.schema.roles) != {NUMBER}:
-        raise InputError(f"{source.name!r} is an array, but the columns must be matched by name.")
-    if matrix.shape[1] != width:
-        raise InputError(f"{source.name!r} has {matrix.shape[1]} columns, but {width} are needed.")
-    return matrix
-
-
 def _weights(source: Source, name: str | None) -> Array | None:
     if name is None:
         return None
-    column = _column(source, name)
+    column = named_column(source, name)
     weights = Schema([Column(str(column.name), NUMBER)]).encode(source.frame, source.spelling)[:, 0]
     if not (valid := weights >= 0).all():
         raise cell_error(column, int(np.argmin(valid)), "is not a weight. Weights are numbers, and not negative.")
@@ -208,7 +95,7 @@ def _with_targets(
     source: Source, data: DataSettings, task: str, notes: list[str]
 ) -> tuple[Source, Target, Array | None]:
     """The rows that have a target, their targets, and their positions if that is not all of them."""
-    target = read_target(_column(source, data.target or "y"), source.frame, task, source.spelling, data.match_case)
+    target = read_target(named_column(source, data.target or "y"), source.frame, task, source.spelling, data.match_case)
     notes += target.notes
     if (present := target.present).all():
         return source, target, None
@@ -225,17 +112,25 @@ def _groups(source: Source, data: DataSettings, matrix: Array) -> Array | None:
         return None
     if data.group == "duplicates" and data.group not in source.frame:
         return twin_numbers(matrix)
-    column = _column(source, data.group)
+    column = named_column(source, data.group)
     words, groups = cells.distinct_cells(cells.as_text(column))
     if (groups < 0).any():
         raise cell_error(column, int(np.argmin(groups)), "names no group. Every row needs one for data.group.")
-    return pd.factorize(cells.without_case(words).to_pandas(), sort=True)[0][groups]
+    return pd.factorize(cells.canonical(words).to_pandas(), sort=True)[0][groups]
 
 
 def _held_out(data: DataSettings, dataset: Dataset, task: str, notes: list[str]) -> Dataset:
+    if (data.target or "").lower().endswith(".npy"):
+        raise InputError(
+            f"data.test needs labels of its own, not those in {data.target!r}. Use .npz files with X and y."
+        )
     source = read_source(existing_file(data.test or ""), replace(data, group=None, weight=None), labelled=True)
     source, target, _ = _with_targets(source, data, task, notes)
     values, classes = relabelled(target, dataset.classes[0]) if dataset.classes else (target.values, None)
+    if classes is not None and dataset.classes and (n_new := (values >= len(dataset.classes[0])).sum()):
+        notes.append(
+            f"Rows of {source.name} with a label that training never saw, such as {str(classes[-1])!r}: {n_new:,}."
+        )
     weights = _weights(source, data.weight) if data.weight in source.frame else None
     return Dataset(
         encoded_like(source, dataset), dataset.schema, values[:, None], None if classes is None else (classes,), weights
@@ -261,13 +156,13 @@ def _labelled(source: Source, data: DataSettings, scheme: Scheme) -> Problem:
         raise InputError(f"Set data.target to the column to predict. {suggest('', source.frame.columns[::-1])}")
     notes: list[str] = []
     source, target, rows = _with_targets(source, data, data.task, notes)
-    name, n_rows = str(_column(source, data.target or "y").name), len(target.values)
+    name, n_rows = str(named_column(source, data.target or "y").name), len(target.values)
     if len(np.unique(target.values)) < 2:
         raise InputError(f"The target {name!r} has only one value, so there is nothing to predict.")
     if target.classes is not None and len(target.classes) == n_rows:
         raise InputError(f"Every row has another label in {name!r}, so none can be predicted from its neighbours.")
     groups_column = data.group if data.group != "duplicates" or data.group in source.frame else None
-    schema, matrix = _features(source, data, [column for column in (name, groups_column, data.weight) if column])
+    schema, matrix = read_features(source, data, [column for column in (name, groups_column, data.weight) if column])
     values = target.values.astype(np.float64 if target.classes is None else np.int64)[:, None]
     classes = None if target.classes is None else (target.classes,)
     dataset = Dataset(matrix, schema, values, classes, _weights(source, data.weight), rows)
@@ -279,7 +174,7 @@ def _labelled(source: Source, data: DataSettings, scheme: Scheme) -> Problem:
 
 
 def _unlabelled(source: Source, data: DataSettings, seed: int) -> Problem:
-    schema, matrix = _features(source, data, [data.target] if data.target and source.arrays is None else [])
+    schema, matrix = read_features(source, data, [data.target] if data.target and source.arrays is None else [])
     if source.matrix is not None and schema:
         check_matrix(matrix, repr(source.name), 1)  # names the row of the NaN
     dataset = Dataset(matrix, schema, np.empty((len(matrix), 0)), None)

@@ -11,9 +11,11 @@ import pandas as pd
 from nearlab.data.writing import write_table
 from nearlab.evaluation.scores import direction
 from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor
+from nearlab.models.preprocessing import CATEGORY
 from nearlab.runs import diagnostics
+from nearlab.runs.cost import estimate_seconds
 from nearlab.runs.folder import RunFolder
-from nearlab.runs.plan import Plan, Search, estimate_seconds, units_of
+from nearlab.runs.plan import Plan, Search, units_of
 from nearlab.runs.problem import Problem
 from nearlab.runs.results import Results, collect, pareto_front, reference_for
 from nearlab.runs.settings import Settings
@@ -159,6 +161,12 @@ class Run:
         )
         model = winning_model(search, row, results, [c.name for c in schema.used] if schema and chose_columns else None)
         python_line = as_python(model)
+        if (
+            coded := [c.name for c in schema.used if c.role == CATEGORY]
+            if schema and self.settings.data.categorical
+            else []
+        ):
+            python_line += f"  # fit on X.astype({dict.fromkeys(coded, 'category')})"
         model.fit_dataset(problem.dataset).save(self.folder.path / "model.nearlab")
         best = row.to_dict()
         if held_out := problem.held_out:

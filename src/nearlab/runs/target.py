@@ -70,16 +70,14 @@ def _labels(column: pd.Series, others: pd.DataFrame, spelling: Spelling, match_c
     missing = spelling.missing + (cells.MISSING_WORDS if numeric else _missing_words(others, written))
     kept = cells.without_words(words, missing)
     counts = np.bincount(positions[positions >= 0], minlength=len(words))
-    spellings = pd.DataFrame(
-        {"word": kept.to_pandas(), "key": (kept if match_case else cells.without_case(kept)).to_pandas()}
-    )
+    spellings = pd.DataFrame({"word": kept.to_pandas(), "key": cells.canonical(kept, match_case).to_pandas()})
     usual = spellings.iloc[np.argsort(-counts, kind="stable")].groupby("key")["word"].transform("first").sort_index()
     notes = []
     if len(changed := usual[usual.notna() & (usual != spellings["word"])]):
         example = f"{spellings['word'][changed.index[0]]!r} counts as {changed.iloc[0]!r}"
-        notes.append(
-            f"Labels that differ only in letter case are one class: {example}. data.match_case=true keeps them apart."
-        )
+        notes.append(f"Labels in two spellings are one class: {example}. data.match_case=true keeps cases apart.")
+    if doubtful := [word for word in usual.dropna().unique() if word.lower() in cells.MISSING_WORDS]:
+        notes.append(f"{doubtful[0]!r} counts as a class. If it means no label, set data.missing to it.")
     if usual.dropna().str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():  # written back, they look the same
         usual = usual.astype("Int64")
     codes, classes = pd.factorize(usual, sort=True)
@@ -107,14 +105,12 @@ def relabelled(target: Target, classes: Array) -> tuple[Array, Array]:
     """Another file's codes in terms of `classes`, which are returned with any new ones at the end."""
     assert target.classes is not None
     labels = classes.tolist()
-    exact = {str(label): code for code, label in enumerate(labels)}
-    loose = {
-        str(label).lower(): code
-        for code, label in enumerate(labels)
-        if len(str(label)) > 2 or str(label).lower() == "no"
-    }
+    own, others = (cells.as_text(pd.Series(part, dtype=object)) for part in (labels, target.classes.tolist()))
+    exact, loose = (
+        {word: code for code, word in enumerate(words.to_pylist())} for words in (own, cells.canonical(own))
+    )
     codes = []
-    for label in target.classes.tolist():
-        codes.append(exact.get(str(label), loose.get(str(label).lower(), len(labels))))
-        labels += [label] * (codes[-1] == len(labels))
+    for word, key in zip(others.to_pylist(), cells.canonical(others).to_pylist(), strict=True):
+        codes.append(exact.get(word, loose.get(key, len(labels))))
+        labels += [word] * (codes[-1] == len(labels))
     return np.array([*codes, -1])[target.values], np.array(labels)

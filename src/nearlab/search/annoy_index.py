@@ -13,6 +13,7 @@ import numpy as np
 from nearlab.errors import InputError, check_count
 from nearlab.search.approximate import ApproximateIndex
 from nearlab.search.exact import ExactIndex
+from nearlab.search.index import SPARE_PLACES
 from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import Metric
 
@@ -52,7 +53,7 @@ class AnnoyIndex(ApproximateIndex):
     metrics = ("euclidean", "manhattan", "cosine", "mahalanobis")
     distribution = "annoy"
     probe_share = 0.1
-    most_probes = 1000
+    most_probes = 1500
 
     def __init__(
         self,
@@ -110,7 +111,7 @@ class AnnoyIndex(ApproximateIndex):
         forest.unload()
 
     def _candidates(self, vectors: Array, k: int, effort: int, spare: int = 0) -> Array:
-        wanted = k + spare + 2 + k // 8  # a few more, since float32 may misorder the last
+        wanted = k + spare + SPARE_PLACES
         proposed = np.full((len(vectors), wanted), -1)
         for row, vector in zip(proposed, vectors, strict=True):
             found = self._forest.get_nns_by_vector(vector.tolist(), wanted, effort)

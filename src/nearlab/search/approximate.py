@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from nearlab.errors import check_count, check_number
-from nearlab.search.index import NeighborIndex, without_own
+from nearlab.search.index import SPARE_PLACES, NeighborIndex, without_own
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.metrics import Metric
@@ -42,7 +42,7 @@ class ApproximateIndex(NeighborIndex):
         raise NotImplementedError
 
     def _candidates(self, vectors: Array, k: int, effort: int, spare: int = 0) -> Array:
-        """Uses only the calling thread. `spare` adds places, for a query that will find itself."""
+        """Uses only the calling thread. `spare` adds places, for ties or for a query that will find itself."""
         raise NotImplementedError
 
     def _effort_range(self, k: int) -> tuple[int, int, int]:
@@ -102,7 +102,7 @@ class ApproximateIndex(NeighborIndex):
     def _answer(self, queries: Array, answer: Answer, propose: Callable[[Array, slice], Array]) -> None:
         """Verify `propose(vectors, positions)`, block by block, on all threads."""
         step = _QUERY_BLOCK if len(queries) >= 4 * _QUERY_BLOCK else max(4, -(-len(queries) // 4))
-        step = min(step, self._largest_block(answer.k))
+        step = min(step, self._largest_block(answer.ids.shape[1]))
 
         def work(start: int, stop: int) -> None:
             for base in range(start * step, min(stop * step, len(queries)), step):
@@ -114,7 +114,6 @@ class ApproximateIndex(NeighborIndex):
             work(0, 1)
         else:
             in_pieces(work, -(-len(queries) // step), len(queries) * step * 1e-4, thread_count(self.n_jobs))
-        self._refill(queries, answer)
 
     def _largest_block(self, k: int) -> int:
         return max(4, 50_000 // k)
@@ -124,7 +123,9 @@ class ApproximateIndex(NeighborIndex):
         if effort == EXACT:
             self._engine.search(queries, answer, thread_count(self.n_jobs))
         else:
-            self._answer(queries, answer, lambda vectors, _: self._candidates(vectors, answer.k, effort))
+            spare = max(answer.ids.shape[1] - answer.k - SPARE_PLACES, 0)
+            self._answer(queries, answer, lambda vectors, _: self._candidates(vectors, answer.k, effort, spare))
+            self.n_refilled_ += self._refill(queries, answer)
 
     def _effort(self, k: int) -> int:
         if self.effort is not None:
@@ -149,9 +150,9 @@ class ApproximateIndex(NeighborIndex):
         """The least effort at which sampled rows, each left out of its own answer, reach `target`."""
         n_probes = min(len(self._probes), n_probes or max(300, 200_000 // k))
         chosen = np.linspace(0, len(self._probes) - 1, n_probes).astype(int)
-        if n_probes < _FEWEST_PROBES or k >= len(self.space_) or target > 1 - 0.5 / n_probes:
+        if n_probes < _FEWEST_PROBES or k >= len(self.space_) or assured_recall(np.ones(n_probes), k) < target:
             return None
-        queries, own, refilled = self.space_.points[self._probes[chosen]], self._probe_rows[chosen], self.n_refilled_
+        queries, own = self.space_.points[self._probes[chosen]], self._probe_rows[chosen]
         distances, points = (array[chosen, : k + 1].copy() for array in self._exact_answer(k + 1))
         truth = without_own(*self._as_rows(Answer(k + 1, distances, points, chosen), k + 1), own)[0]
         unseen = self._unseen_proposer()
@@ -164,10 +165,10 @@ class ApproximateIndex(NeighborIndex):
 
             answer = new_answer(n_probes, k + 1, k + 1)
             self._answer(queries, answer, propose)
+            stepped_in = self._refill(queries, answer)
             found = without_own(*self._as_rows(answer, k + 1), own)[0]
             # An effort so low that exact search often steps in would pass, and be slow.
-            stepped_in, self.n_refilled_ = self.n_refilled_ - refilled, refilled
-            return stepped_in <= 0.02 * n_probes and assured_recall(query_recall(found, truth, k)) >= target
+            return stepped_in <= 0.02 * n_probes and assured_recall(query_recall(found, truth, k), k) >= target
 
         low, first, high = self._effort_range(k)
         known = [effort for (depth, _), effort in self._efforts.items() if depth == k and effort]

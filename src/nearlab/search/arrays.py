@@ -81,11 +81,33 @@ def _as_numbers(data: Any, name: str) -> Array:
     return values
 
 
+def _as_bytes(given: Array, threads: int) -> Matrix | None:
+    """Pixels, counts and SIFT vectors often come in a wider type. As bytes, they are read several times faster."""
+    if given.itemsize == 1 or given.size < 2**18:
+        return None
+    values, step = np.empty(given.shape, np.uint8), max(1, 2**16 // given.shape[1])
+
+    def narrow(start: int, stop: int) -> bool:
+        for base in range(start, stop, step):
+            rows = slice(base, min(base + step, stop))
+            with np.errstate(invalid="ignore"):
+                values[rows] = given[rows]
+            if not np.array_equal(values[rows], given[rows]):
+                return False
+        return True
+
+    if narrow(0, min(len(given), 8)) and all(in_pieces(narrow, len(given), given.size * 4e-10, threads)):
+        return Matrix(values, float(values.min()), float(values.max()))
+    return None
+
+
 def check_matrix(data: Any, name: str, threads: int, copy: bool = False) -> Matrix:
     """Validate `data`. With `copy`, the result is safe from later changes to it."""
     given = _as_numbers(data, name)
     dtype = given.dtype if given.dtype in _STORED else stored_type(given.dtype)
     in_place = given.dtype == dtype and given.flags.c_contiguous and (not copy or is_read_only_map(data))
+    if copy and not in_place and (narrow := _as_bytes(given, threads)):
+        return narrow
     values = given if in_place else np.empty(given.shape, dtype)
     if not len(values):
         return Matrix(values, 0.0, 0.0)

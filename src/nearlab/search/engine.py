@@ -20,6 +20,7 @@ ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 _ALWAYS_THIN = 4  # dimensions in which a tree needs no trial
 _TRIAL_QUERIES = 24
 _WIDEST_TREE = 200
+_COARSE_TRIAL = 12
 
 
 class Engine:
@@ -31,7 +32,7 @@ class Engine:
         self._tree: SpatialTree | None = None
         self._tree_seconds: dict[int, float] = {}  # for one query, by the magnitude of k
         self._scanned_seconds = 0.0
-        self._coarse_queries = self._coarse_failures = 0
+        self._coarse_queries, self._coarse_waste = 0, 0.0  # seconds that finer codes would have saved
 
     def __reduce__(self) -> tuple[type["Engine"], tuple[Space, str]]:
         return Engine, (self.space, self.algorithm)  # codes depend on the CPU
@@ -44,8 +45,7 @@ class Engine:
         """The stage that a batch of this size starts in, built if need be."""
         with self._lock:
             if self.algorithm == "brute" or (self.algorithm == "auto" and not self._tree_pays(n_queries, k)):
-                too_coarse = self._coarse_failures > 4 + self._coarse_queries // 3
-                return self._scan(self._sizes[-1 if too_coarse else 0], threads)
+                return self._scan(self._sizes[-1 if self._coarse_is_dearer(n_queries) else 0], threads)
             if self._tree is None:
                 self._tree = SpatialTree(self.space, self.algorithm == "ball_tree", threads)
             return self._tree
@@ -54,6 +54,13 @@ class Engine:
         if itemsize not in self._scans:
             self._scans[itemsize] = Scan(self.space, itemsize, itemsize != self._sizes[-1], threads)
         return self._scans[itemsize]
+
+    def _coarse_is_dearer(self, n_queries: int) -> bool:
+        """Whether 8-bit codes let so many rows through that 16-bit ones, made now if need be, cost less."""
+        if self._coarse_waste <= 0:
+            return False
+        ahead = self._coarse_waste * (1 + n_queries / self._coarse_queries)
+        return self._sizes[-1] in self._scans or ahead > encode_seconds(self.space)
 
     def _tree_pays(self, n_queries: int, k: int) -> bool:
         space = self.space
@@ -101,15 +108,23 @@ class Engine:
         if not (isinstance(stage, Scan) and stage.may_give_up):
             stage.search(queries, answer, threads)
             return
-        if not self._coarse_queries and len(queries) > 2048:  # find out early if 8 bits are too few
-            self.search(queries[:240], part_of(answer, 0, 240), threads)
-            self.search(queries[240:], part_of(answer, 240, len(queries)), threads)
-            return
-        stage.search(queries, answer, threads)
+        space, n_queries = self.space, len(queries)
+        fine, coarse = (scan_seconds(space, answer.k, size) for size in self._sizes[::-1])
+        if not self._coarse_queries and n_queries * fine > 0.02 and n_queries >= 20 * _COARSE_TRIAL:
+            self._search_coarsely(
+                stage, queries[:_COARSE_TRIAL], part_of(answer, 0, _COARSE_TRIAL), threads, fine - coarse
+            )
+            self.search(queries[_COARSE_TRIAL:], part_of(answer, _COARSE_TRIAL, n_queries), threads)
+        else:
+            self._search_coarsely(stage, queries, answer, threads, fine - coarse)
+
+    def _search_coarsely(self, stage: Scan, queries: Array, answer: Answer, threads: int, saving: float) -> None:
+        needless = stage.search(queries, answer, threads) - 1.3 * answer.k * len(queries)
         self._coarse_queries += len(queries)
-        if answer.counts.min() == GAVE_UP:
-            left = np.flatnonzero(answer.counts == GAVE_UP)
-            self._coarse_failures += len(left)
+        self._coarse_waste += needless * self.space.verify_seconds() - len(queries) * saving
+        (left,) = (answer.counts == GAVE_UP).nonzero()
+        if len(left):
+            self._coarse_waste += 2 * len(left) * saving
             with self._lock:
                 finer = self._scan(self._sizes[-1], threads)
             rest = new_answer(len(left), answer.k, answer.ids.shape[1])

@@ -5,15 +5,14 @@ import re
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from nearlab.errors import InputError, suggest
 from nearlab.search import faiss_structures as structures
 from nearlab.search.approximate import ApproximateIndex, Proposer
-from nearlab.search.index import UnsupportedError
+from nearlab.search.index import SPARE_PLACES, UnsupportedError
 from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import Metric, Projection
-from nearlab.search.threads import thread_count
+from nearlab.search.threads import serial_blas, thread_count
 
 NAMED = ("auto", "flat", "ivf", "ivfpq", "hnsw")
 _FACTORY_START = re.compile(
@@ -62,6 +61,8 @@ class FaissIndex(ApproximateIndex):
         metric = super().check_parameters()
         if self.index not in NAMED and not (isinstance(self.index, str) and _FACTORY_START.match(self.index)):
             raise InputError(f"Unknown FAISS index {self.index!r}. {suggest(self.index, NAMED)}")
+        if re.search(r"HNSW0*[01](?!\d)|(IVF|PQ|PCAR?|NSG)0+(?!\d)", self.index):  # FAISS would crash
+            raise InputError(f"A size in the FAISS index {self.index!r} is too small.")
         coded = self.index == "ivfpq" or (self.index not in NAMED and not structures.ANY_NORM.fullmatch(self.index))
         if coded and metric.p != 2:
             raise UnsupportedError(
@@ -100,7 +101,7 @@ class FaissIndex(ApproximateIndex):
     def _fit_projection(self) -> int:
         """Principal axes, turned at random so that every pair of them, which one code covers, weighs the same."""
         sample = self._vectorize(self.space_.points[self._training_rows(4000)], False)
-        with threadpool_limits(1):  # the last bits of an eigenvector depend on the thread count
+        with serial_blas():
             centred = (sample - sample.mean(axis=0)) / np.maximum(np.abs(sample).max(), 1e-30)
             if len(sample) < sample.shape[1]:
                 _, singular, rows = np.linalg.svd(centred, full_matrices=False)
@@ -138,9 +139,9 @@ class FaissIndex(ApproximateIndex):
 
     def _wanted(self, k: int, effort: int) -> int:
         """Candidates to verify. Codes only estimate distances, so their shortlist grows with the effort."""
-        extra = 2 + k // 8 if self._knob is None or hasattr(self._knob, "nlist") else 0
+        extra = SPARE_PLACES
         if shortlist := self.structure_.get("shortlist"):
-            extra = math.ceil(shortlist * k**0.7 * math.sqrt(min(effort, self._effort_range(k)[2]) + 3))
+            extra += math.ceil(shortlist * k**0.7 * math.sqrt(min(effort, self._effort_range(k)[2]) + 3))
         return min(k + extra, len(self.space_))
 
     def _trial(self, guess: int | None) -> tuple[float, int | None]:

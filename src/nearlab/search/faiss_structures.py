@@ -1,6 +1,7 @@
 """Building and querying FAISS indexes, with the library's traps handled in one place."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from nearlab.search.kernels.jit import Array
 
 # With other norms, FAISS's coded indexes rank by the wrong metric or abort the process.
 ANY_NORM = re.compile(r"Flat|IVF\d+,Flat|HNSW\d+(,Flat)?")
+_FIRST_PROCESS = os.getpid()
 
 
 def library() -> Any:
@@ -26,7 +28,7 @@ def openmp_threads(threads: int) -> Iterator[None]:
     """The setting belongs to the calling thread."""
     faiss = library()
     previous = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(threads)
+    faiss.omp_set_num_threads(threads if os.getpid() == _FIRST_PROCESS else 1)  # OpenMP hangs after a fork
     try:
         yield
     finally:

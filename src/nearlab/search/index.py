@@ -16,6 +16,7 @@ from nearlab.search.metrics import METRICS, Metric, resolve_metric
 from nearlab.search.space import Space, fill_in, new_answer
 from nearlab.search.threads import thread_count
 
+SPARE_PLACES = 2  # proposed beyond k, since float32 may misorder the last and a tie must show
 _BLOCK_CELLS = 2**21
 
 
@@ -55,6 +56,9 @@ class NeighborIndex(BaseEstimator):
     metrics: ClassVar[tuple[str, ...]] = METRICS
     is_exact: ClassVar[bool] = False
     search_parameters: ClassVar[tuple[str, ...]] = ()  # those that may change without a new `fit`
+    metric: str = "euclidean"  # for a subclass whose constructor leaves these out
+    p: float = 2
+    n_jobs: int | None = -1
 
     def __init__(self, metric: str = "euclidean", p: float = 2, n_jobs: int | None = -1) -> None:
         self.metric = metric
@@ -99,7 +103,7 @@ class NeighborIndex(BaseEstimator):
         matrix = check_matrix(X, "X", threads, copy)
         if not len(matrix.values):
             raise InputError("X has no rows.")
-        self.metric_, self.n_refilled_ = metric, 0
+        self.metric_, self.n_refilled_, self.columns_ = metric, 0, list(getattr(X, "columns", ()))
         self.n_rows_, self.n_features_in_ = matrix.values.shape
         self.space_ = Space(matrix, metric, threads)
         self._engine = Engine(self.space_)
@@ -115,20 +119,21 @@ class NeighborIndex(BaseEstimator):
 
     def _nearest(self, queries: Array, answer: Answer) -> None:
         vectors = self.space_.as_float32(queries, is_query=True)
-        proposed = np.array(self.propose(vectors, answer.ids.shape[1]), np.int64, order="C")
-        if proposed.ndim != 2 or len(proposed) != len(queries):
-            raise InputError(f"propose must return one row for each query, not shape {proposed.shape}.")
-        self.space_.rerank(queries, proposed, answer)
-        self._refill(queries, answer)
+        proposed = np.asarray(self.propose(vectors, answer.ids.shape[1]))
+        if proposed.ndim != 2 or len(proposed) != len(queries) or proposed.dtype.kind not in "iu":
+            given = f"{proposed.dtype} of shape {proposed.shape}"
+            raise InputError(f"propose must return a row of integer positions for each query, not {given}.")
+        self.space_.rerank(queries, np.array(proposed, np.int64, order="C"), answer)
+        self.n_refilled_ += self._refill(queries, answer)
 
-    def _refill(self, queries: Array, answer: Answer) -> None:
-        """Answer exactly where the backend came up short."""
-        if answer.counts.min() < answer.k:
-            short = np.flatnonzero(answer.counts < answer.k)
+    def _refill(self, queries: Array, answer: Answer) -> int:
+        """Answer exactly where the backend came up short, and return for how many queries."""
+        (short,) = (answer.counts < answer.k).nonzero()
+        if len(short):
             exact = new_answer(len(short), answer.k, answer.ids.shape[1])
             self._engine.search(queries[short], exact, thread_count(self.n_jobs))
             fill_in(answer, short, exact)
-            self.n_refilled_ += len(short)
+        return len(short)
 
     def _check_depth(self, k: Any) -> int:
         """The number of points that hold the k nearest rows."""
@@ -139,6 +144,9 @@ class NeighborIndex(BaseEstimator):
         return min(int(k), len(self.space_))
 
     def _check_queries(self, queries: Any) -> Array:
+        given = list(getattr(queries, "columns", ())) if self.columns_ else []
+        if given != self.columns_ and set(given) == set(self.columns_):  # a DataFrame in another order
+            queries = queries[self.columns_]
         return self.space_.check_queries(queries, self.n_features_in_, thread_count(self.n_jobs))
 
     def _as_rows(self, answer: Answer, k: int) -> tuple[Array, Array]:
@@ -159,7 +167,7 @@ class NeighborIndex(BaseEstimator):
         """Like `search`, in blocks of bounded size. With `ties`, every point that ties with the k-th is kept."""
         depth = self._check_depth(k)
         values = self._check_queries(queries)
-        pending, width = np.arange(len(values)), depth + (depth // 2 + 32 if ties else 0)
+        pending, width = np.arange(len(values)), depth + ties * (depth // 2 + 32 if self.is_exact else SPARE_PLACES)
         while len(pending):
             width, unfinished = min(width, len(self.space_)), []
             step = max(1, _BLOCK_CELLS // width)
@@ -167,14 +175,17 @@ class NeighborIndex(BaseEstimator):
                 block = pending[start : start + step]
                 answer = new_answer(len(block), depth, width)
                 self._nearest(values if len(block) == len(values) else values[block], answer)
-                if ties and width < len(self.space_) and self.is_exact and answer.counts.max() == width:
+                if ties and width < len(self.space_) and answer.counts.max() == width:
                     whole = answer.counts < width
                     unfinished.append(block[~whole])
                     if whole.any():
                         yield Neighborhoods(block[whole], *(array[whole] for array in answer[1:]))
                 else:
                     yield Neighborhoods(block, *answer[1:])
-            pending, width = np.concatenate(unfinished) if unfinished else pending[:0], 8 * width
+            pending, width = (
+                np.concatenate(unfinished) if unfinished else pending[:0],
+                (8 if self.is_exact else 2) * width + 16,
+            )
 
     def prepare(self, k: int, n_queries: int = 1_000_000) -> Self:
         """Do now what the first such search would: build lazy structures, or tune the effort."""

@@ -1,5 +1,6 @@
 """The metrics, and the linear maps that some of them need."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -10,11 +11,11 @@ from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels.distance import project_rows
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.lanes import WIDTH
-from nearlab.search.threads import in_pieces
+from nearlab.search.threads import in_pieces, serial_blas
 
 METRICS = ("euclidean", "manhattan", "cosine", "mahalanobis", "minkowski", "chebyshev")
 _NAMED_NORMS = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
-_BLOCK_BYTES = 2**25
+_BLOCK_BYTES = 2**22
 
 
 class Metric(NamedTuple):
@@ -59,31 +60,44 @@ class Projection:
 
 def row_blocks(values: Array) -> list[slice]:
     """Slices of `values` whose float64 copies stay small."""
-    step = max(1, _BLOCK_BYTES // (8 * max(values.shape[1], 1)))
+    step = max(512, _BLOCK_BYTES // (8 * max(values.shape[1], 1)))
     return [slice(start, start + step) for start in range(0, len(values), step)]
 
 
-def covariance(values: Array, scale: Array | float = 1.0) -> tuple[Array, Array]:
+def _covariance(values: Array, scale: Array, threads: int) -> tuple[Array, Array]:
     """The mean of `values`, and the covariance of `values / scale`."""
-    anchor, blocks = values[0].astype(np.float64), row_blocks(values)  # takes out a large offset exactly
-    shift = sum(((values[block] - anchor) / scale).sum(axis=0) for block in blocks) / len(values)
-    products = np.zeros((values.shape[1], values.shape[1]))
-    for block in blocks:
-        centred = values[block] - anchor
-        centred /= scale
-        centred -= shift
-        products += centred.T @ centred
-    return anchor + shift * scale, products / max(len(values) - 1, 1)
+    anchor, n_parts = values[0].astype(np.float64), min(8, 1 + values.size // 2**17)  # fixed, so that sums repeat
+    parts = np.array_split(values, min(n_parts, len(values)))
+
+    def moments(part: Array) -> tuple[Array, Array]:
+        shift = ((part[:: 1 + len(part) // 64] - anchor) / scale).mean(axis=0)  # near the mean, so nothing cancels
+        sums, products = np.zeros(len(anchor)), np.zeros((len(anchor), len(anchor)))
+        for block in row_blocks(part):
+            centred = part[block] - (anchor + shift * scale)
+            centred /= scale
+            sums += np.ones(len(centred)) @ centred
+            products += centred.T @ centred
+        mean = sums / len(part)
+        return ((anchor + shift * scale) - anchor) / scale + mean, products - np.outer(sums, mean)
+
+    pieces = in_pieces(
+        lambda a, b: [*map(moments, parts[a:b])], len(parts), values.size * (len(anchor) + 80) * 2e-11, threads
+    )
+    (means, products), sizes = zip(*itertools.chain(*pieces), strict=True), np.array([len(part) for part in parts])
+    mean = np.average(means, axis=0, weights=sizes)
+    between = (np.array(means) - mean) * np.sqrt(sizes)[:, None]
+    return anchor + mean * scale, (sum(products) + between.T @ between) / max(len(values) - 1, 1)
 
 
-def whitening(values: Array) -> tuple[Array, Array]:
+@serial_blas()
+def whitening(values: Array, threads: int = 1) -> tuple[Array, Array]:
     """The mean, and a lower-triangular W with W·Wᵀ the inverse of the covariance on its range.
 
     Rank is judged on the correlation matrix, so that a column's unit cannot hide it.
     """
     span = values.max(axis=0).astype(np.float64) - values.min(axis=0)
     varies = span > 1e-290
-    mean, scaled = covariance(values, np.where(varies, span, 1.0))
+    mean, scaled = _covariance(values, np.where(varies, span, 1.0), threads)
     if not varies.any():
         return mean, np.zeros((len(span), 1))
     spread = np.sqrt(np.diag(scaled)[varies])

@@ -17,9 +17,12 @@ def query_recall(found: Array, truth: Array, k: int) -> Array:
     return np.count_nonzero(found[:, :k] <= truth[:, k - 1 : k] * (1 + 2 * TIE_TOLERANCE), axis=1) / k
 
 
-def assured_recall(recalls: Array) -> float:
-    """What a sample of queries vouches for. The last term keeps a flawless sample modest."""
-    return float(recalls.mean() - _STANDARD_ERRORS * recalls.std() / math.sqrt(len(recalls)) - 0.5 / len(recalls))
+def assured_recall(recalls: Array, k: int) -> float:
+    """What a sample of queries vouches for. Like Wilson's bound, it keeps a flawless sample modest."""
+    unseen = _STANDARD_ERRORS**2 / (2 * len(recalls) * k**0.75)
+    return float(
+        recalls.mean() - unseen - math.hypot(_STANDARD_ERRORS * recalls.std() / math.sqrt(len(recalls)), unseen)
+    )
 
 
 def least_effort(reaches: Callable[[int], bool], low: int, guess: int, high: int) -> int | None:

@@ -37,7 +37,7 @@ def scan_seconds(space: Space, k: int, itemsize: int) -> float:
 
 
 def encode_seconds(space: Space) -> float:
-    return len(space) * (2.5e-8 + 5e-10 * space.geometry.dims)
+    return len(space) * (1.8e-8 + 5e-10 * space.geometry.dims)
 
 
 def choose_coding(space: Space, itemsize: int) -> Coding:
@@ -88,7 +88,7 @@ class Scan:
     def _code_scratch(self) -> Array:
         return np.empty(padded(self.n_words), np.int32)
 
-    def _run(self, queries: Array, panels: Panels, answer: Answer, slots: int, stop: Array) -> None:
+    def _run(self, queries: Array, panels: Panels, answer: Answer, slots: int, stop: Array) -> int:
         blocks = -(-len(queries) // slots)
         slots = -(-len(queries) // blocks)
         lines = -(-slots // tile.HEIGHT) * tile.HEIGHT
@@ -105,10 +105,13 @@ class Scan:
         space, capacity = self.space, pool_capacity(answer.ids.shape[1])
         pool = space.new_pool(min(lines, len(queries)), capacity)
         # A verification costs about as much as scanning 64 rows.
-        budget = len(panels.words) * tile.PANEL // 64 + 2 * capacity if self.may_give_up else _UNLIMITED
-        scan(space.geometry, space.rows, as_rows(queries), self.coding, panels, block, pool, answer, budget, stop)
+        budget = len(panels.words) * tile.PANEL // 64 + capacity // 2 if self.may_give_up else _UNLIMITED
+        return scan(
+            space.geometry, space.rows, as_rows(queries), self.coding, panels, block, pool, answer, budget, stop
+        )
 
-    def search(self, queries: Array, answer: Answer, threads: int) -> None:
+    def search(self, queries: Array, answer: Answer, threads: int) -> int:
+        """Returns the rows verified."""
         stop, width = np.zeros(1, np.uint8), answer.ids.shape[1]
         tiles = min(_MOST_SLOTS, _BLOCK_BYTES // (4 * self.n_words + 24 * width)) // tile.HEIGHT
         slots = max(tiles, 4 if width < 10_000 else 1) * tile.HEIGHT
@@ -116,25 +119,24 @@ class Scan:
         seconds = len(queries) * scan_seconds(self.space, answer.k, self.coding.itemsize) + reading
         few = len(queries) < 4 * tile.HEIGHT * threads and 64 * width * threads < len(self.space)
         if threads > 1 and few and reading > WORTH_A_THREAD:
-            self._share_rows(queries, answer, seconds, threads, stop)
-            return
+            return self._share_rows(queries, answer, seconds, threads, stop)
 
-        def work(start: int, end: int) -> None:
-            self._run(queries[start:end], self.panels, part_of(answer, start, end), slots, stop)
+        def work(start: int, end: int) -> int:
+            return self._run(queries[start:end], self.panels, part_of(answer, start, end), slots, stop)
 
-        in_pieces(work, len(queries), seconds, threads, slots, stop)
+        return sum(in_pieces(work, len(queries), seconds, threads, slots, stop))
 
-    def _share_rows(self, queries: Array, answer: Answer, seconds: float, threads: int, stop: Array) -> None:
+    def _share_rows(self, queries: Array, answer: Answer, seconds: float, threads: int, stop: Array) -> int:
         """A few queries are limited by memory, so each thread reads a share of the rows."""
         n_panels, width = len(self.panels.words), answer.ids.shape[1]
 
-        def work(start: int, end: int) -> Answer:
-            share = new_answer(len(queries), answer.k, width)
+        def work(start: int, end: int) -> tuple[Answer, int]:
+            share, panels = new_answer(len(queries), answer.k, width), Panels(*(a[start:end] for a in self.panels))
             share.ids.fill(-1)
-            self._run(queries, Panels(*(array[start:end] for array in self.panels)), share, len(queries), stop)
-            return share
+            return share, self._run(queries, panels, share, len(queries), stop)
 
-        shares = in_pieces(work, n_panels, seconds, threads, n_panels, stop)
+        shares, verified = zip(*in_pieces(work, n_panels, seconds, threads, n_panels, stop), strict=True)
         self.space.rerank(queries, np.concatenate([share.ids for share in shares], axis=1), answer)
         for share in shares:
             answer.counts[share.counts == GAVE_UP] = GAVE_UP
+        return int(max(verified))

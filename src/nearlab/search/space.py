@@ -66,7 +66,7 @@ class Space:
         self.low, self.high = -1.0, 1.0
 
     def _whiten(self, all_rows: Array, threads: int) -> None:
-        mean, matrix = whitening(all_rows)
+        mean, matrix = whitening(all_rows, threads)
         projection = Projection(mean, matrix)
         self.geometry = self.geometry._replace(dims=matrix.shape[1])
         self.high = 2.0 * float(np.sqrt(len(all_rows)))  # no row is farther from the mean than √n
@@ -147,5 +147,5 @@ class Space:
 
     def verify_seconds(self) -> float:
         """The rough cost of measuring one candidate."""
-        general = self.metric.name == "minkowski"
-        return 1.5e-8 + self.points.shape[1] * (1.5e-8 if general else 1.5e-10)
+        each = 1.5e-8 if self.metric.name == "minkowski" else 6e-11 + 6e-11 * self.rows.itemsize
+        return 1.5e-8 + self.rows.dims * each

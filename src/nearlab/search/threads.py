@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from joblib import cpu_count
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from nearlab.errors import InputError
 from nearlab.search.kernels.jit import Array
@@ -19,9 +20,10 @@ Result = TypeVar("Result")
 WORTH_A_THREAD = 150e-6  # seconds of work that repay waking one
 _WORTH_WAITING = 0.01  # from here on the caller only waits, so that Ctrl-C reaches it at once
 _PIECE = 0.05
-NEVER_STOP = np.zeros(1, np.uint8)
 
 _limit: int | None = None
+_state = threading.local()
+_BLAS_LOCK = threading.RLock()
 
 
 @cache
@@ -31,7 +33,7 @@ def _cores() -> int:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(32, 2 * _cores()), thread_name_prefix="nearlab")
+    return ThreadPoolExecutor(max(32, 2 * _cores()), "nearlab", setattr, (_state, "in_pool", True))
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
@@ -55,14 +57,24 @@ def thread_limit(threads: int | None) -> Iterator[None]:
     if threads is None:
         yield
         return
-    from threadpoolctl import threadpool_limits
-
     previous, _limit = _limit, threads
     try:
         with threadpool_limits(threads):
             yield
     finally:
         _limit = previous
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """On one thread, BLAS gives the same bits at any thread count, and leaves no threads spinning."""
+    with _BLAS_LOCK, _blas().limit(limits=1):
+        yield
 
 
 def in_pieces(
@@ -79,7 +91,8 @@ def in_pieces(
     idle a thread. On an error or Ctrl-C, no new piece starts and `stop[0]` is set for kernels to see.
     """
     threads = min(threads, size, int(seconds / WORTH_A_THREAD))
-    if threads <= 1 and seconds < _WORTH_WAITING:
+    # A pool thread that waited for the pool could wait forever.
+    if (threads <= 1 and seconds < _WORTH_WAITING) or getattr(_state, "in_pool", False):
         return [work(0, size)]
     threads = max(threads, 1)
     rounds = max(min(int(seconds / threads / 1e-3), 8), int(seconds / threads / _PIECE))

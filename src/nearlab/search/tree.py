@@ -4,13 +4,17 @@ import math
 
 import numpy as np
 
-from nearlab.search.arrays import as_rows
+from nearlab.search.arrays import as_rows, check_matrix
 from nearlab.search.kernels import tree as kernels
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.selection import Answer, pool_capacity
-from nearlab.search.space import Space, part_of
+from nearlab.search.metrics import Metric
+from nearlab.search.space import Space, fill_in, new_answer, part_of
 from nearlab.search.threads import in_pieces
+
+_WORTH_ORDERING = 2000  # queries
+_CACHE_BYTES = 2**21
 
 
 def build_seconds(space: Space) -> float:
@@ -79,6 +83,19 @@ class SpatialTree:
 
     def search(self, queries: Array, answer: Answer, threads: int) -> int:
         """Returns the steps taken."""
+        if len(queries) < _WORTH_ORDERING or self.nbytes < _CACHE_BYTES:
+            return self._search(queries, answer, threads)
+        # In a tree of their own the queries fall into an order in which the next needs what the last has read.
+        own = Space(check_matrix(queries, "queries", threads), Metric("euclidean", 2.0), threads, collapse=False)
+        order, ordered = (
+            SpatialTree(own, False, threads).tree.ids,
+            new_answer(len(queries), answer.k, answer.ids.shape[1]),
+        )
+        steps = self._search(queries[order], ordered, threads)
+        fill_in(answer, order, ordered)
+        return steps
+
+    def _search(self, queries: Array, answer: Answer, threads: int) -> int:
         space, stop = self.space, np.zeros(1, np.uint8)
 
         def work(start: int, end: int) -> int:

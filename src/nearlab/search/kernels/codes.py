@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.kernels.distance import Geometry, Rows, embed
-from nearlab.search.kernels.jit import Array, inlined, kernel, routine
+from nearlab.search.kernels.jit import Array, inlined, kernel
 from nearlab.search.kernels.lanes import (
     WIDTH,
     largest,
@@ -70,12 +70,12 @@ def _clip(coding: Coding, point: Array, dims: int) -> tuple[float, float]:
     if coding.norm != EUCLIDEAN:
         return total(excess), 1.0
     # Rounding adds at most √dims/2 to the length. Codes no longer than 2^15.5 cannot overflow an int32 product.
-    by_length = math.sqrt(total(squares)) / (46000.0 - 0.5 * math.sqrt(dims))
-    by_peak = largest(peaks) / (127.0 if coding.itemsize == 1 else 32767.0)
+    by_length = math.sqrt(total(squares)) * (1.0 / (46000.0 - 0.5 * math.sqrt(dims)))
+    by_peak = largest(peaks) * (1 / 127.0 if coding.itemsize == 1 else 1 / 32767.0)
     return total(excess), np.float64(np.float32(max(by_length, by_peak, 1e-18)))
 
 
-@routine
+@inlined
 def encode(
     geometry: Geometry, coding: Coding, rows: Rows, row: int, is_query: bool, words: Array, scratch: Array
 ) -> tuple[float, float, float, float, float]:
@@ -106,7 +106,7 @@ def encode(
     else:  # ‖r‖ₚ ≤ ‖r‖₁^(1/p)·‖r‖∞^(1 − 1/p); the margin covers the powers of zero, which the tile raises
         peak = largest(peaks) + 1e-9
         size, error = 0.0, peak * (total(lost) / peak + 1.0) ** (1.0 / coding.p) + 0.25
-    return size, step, (error + noise / coding.unit) * (1.0 + 1e-5), excess, code_sum
+    return size, step, (error + noise * (1.0 / coding.unit)) * (1.0 + 1e-5), excess, code_sum
 
 
 @kernel

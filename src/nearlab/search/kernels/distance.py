@@ -90,15 +90,15 @@ def _root(squares: float, vector: Array, dims: int) -> float:
     return math.sqrt(squares) if 1e-280 < squares < 1e280 else _norm(vector, dims, 2.0)
 
 
-@routine
-def read_row(rows: Rows, row: int, out: Array) -> float:
-    """Copy a row as float64, padded with zeros, and return its Euclidean length."""
+@inlined
+def read_row(rows: Rows, row: int, out: Array, measured: bool) -> float:
+    """Copy a row as float64, padded with zeros. Returns its Euclidean length if that is to be `measured`."""
     squares = splat(0.0)
     for start in range(0, rows.dims, WIDTH):
         values = load_row(rows, row, start)
         store(out, start, values)
         squares = squares + values * values
-    return _root(total(squares), out, rows.dims)
+    return _root(total(squares), out, rows.dims) if measured else 0.0
 
 
 @inlined
@@ -119,21 +119,21 @@ def _whiten(whitening: Array, vector: Array, dims: int, out: Array) -> float:
     return _root(total(squares), out, len(whitening) * WIDTH)
 
 
-@routine
+@inlined
 def measure(
     geometry: Geometry, rows: Rows, queries: Rows, query: int, ids: Array, count: int, out: Array, scratch: Array
 ) -> None:
     """Write the true distances from one query to the rows `ids[:count]`."""
     values, unit, gap = scratch[0], scratch[1], scratch[2]
-    length = read_row(queries, query, values)
+    length = read_row(queries, query, values, geometry.kind == COSINE)
     if geometry.kind == COSINE:
         _rescale(values, rows.dims, 1.0 / length, unit)
     ahead = 1 + 4096 // (64 + min(rows.dims * rows.itemsize, _FETCHED))  # candidates are scattered in memory
-    for place in range(-ahead, count):
+    for place in range(min(ahead, count)):
+        _fetch(rows, ids[place])
+    for place in range(count):
         if place + ahead < count:
             _fetch(rows, ids[place + ahead])
-        if place < 0:
-            continue
         row = ids[place]
         if geometry.kind == COSINE:
             out[place] = _cosine(rows, row, geometry.lengths[row], values, length, unit, gap)
@@ -169,7 +169,7 @@ def _cosine(rows: Rows, row: int, row_length: float, query: Array, length: float
     return min(distance, 2.0) if distance > 1e-29 else 0.0
 
 
-@routine
+@inlined
 def embed(geometry: Geometry, rows: Rows, row: int, is_query: bool, scratch: Array) -> float:
     """Write a row's embedded point to `scratch[0]`, and return a bound on its rounding error."""
     point = scratch[0]
@@ -181,7 +181,7 @@ def embed(geometry: Geometry, rows: Rows, row: int, is_query: bool, scratch: Arr
         for column in range(rows.dims):
             noise += abs(centred[column]) * geometry.lengths[column]
         return 4.0 * (rows.dims + 2) * EPSILON * noise
-    length = read_row(rows, row, point)
+    length = read_row(rows, row, point, geometry.kind == COSINE)
     if geometry.kind == NORM:
         return 0.0
     _rescale(point, rows.dims, 1.0 / length if length >= SHORTEST else 0.0, point)
@@ -199,7 +199,7 @@ def embedded_distance(geometry: Geometry, distance: float) -> float:
 @kernel
 def measure_lengths(rows: Rows, start: int, stop: int, out: Array, scratch: Array) -> None:
     for row in range(start, stop):
-        out[row] = read_row(rows, row, scratch[0])
+        out[row] = read_row(rows, row, scratch[0], row >= 0)
 
 
 @inlined

@@ -9,8 +9,21 @@ from nearlab.search.kernels.codes import Coding, Panels, encode
 from nearlab.search.kernels.distance import Geometry, Rows
 from nearlab.search.kernels.jit import Array, inlined, kernel
 from nearlab.search.kernels.lanes import lowest_bit
-from nearlab.search.kernels.selection import DUE, GAVE_UP, HELD, VERIFIED, Answer, Pool, open_slot, settle, verify
+from nearlab.search.kernels.selection import (
+    DUE,
+    GAVE_UP,
+    HELD,
+    VERIFIED,
+    Answer,
+    Pool,
+    open_slot,
+    settle,
+    sharpen,
+    verify,
+)
 from nearlab.search.kernels.tile import BIAS, EUCLIDEAN, HEIGHT, MINKOWSKI, REACH, SIZE, STEP, compare_tile
+
+_WORTH_SHARPENING = 256  # bytes in a row
 
 
 class Block(NamedTuple):
@@ -57,9 +70,9 @@ def scan(
     answer: Answer,
     budget: int,
     stop: Array,
-) -> None:
-    """Answer each query, or give it up once it has verified `budget` rows: these codes are too coarse."""
-    n_words, n_queries = panels.words.shape[1], len(answer.counts)
+) -> int:
+    """Answer each query, or give it up once it has verified `budget` rows. Returns the rows verified."""
+    n_words, n_queries, verified = panels.words.shape[1], len(answer.counts), 0
     for base in range(0, n_queries, len(pool.limit)):
         size = min(len(pool.limit), n_queries - base)
         for slot in range(len(block.terms)):
@@ -104,5 +117,10 @@ def scan(
 
         for slot in range(size):
             if answer.counts[base + slot] != GAVE_UP and not stop[0]:
-                settle(pool, slot, answer)
+                for turn in range(2 if rows.dims * rows.itemsize >= _WORTH_SHARPENING else 1):
+                    if turn:
+                        sharpen(geometry, rows, queries, base + slot, pool, slot, answer.k)
+                    settle(pool, slot, answer)
                 verify(geometry, rows, queries, base + slot, pool, slot, answer)
+            verified += pool.tally[slot, VERIFIED]
+    return verified

@@ -64,7 +64,7 @@ def open_slot(pool: Pool, slot: int, answer: Answer, query: int) -> None:
 
 
 @routine
-def _bound_kth(values: Array, count: int, k: int) -> float:
+def bound_kth(values: Array, count: int, k: int) -> float:
     """A value with at least k of `values[:count]` at or under it, and few more.
 
     Counting is vectorised and has no branches to mispredict, so bisection beats a heap.
@@ -129,7 +129,7 @@ def verify(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool
         distances[count + place], ids[count + place] = best[place], best_ids[place]
     count += known
     if count > answer.k + WIDTH:  # sorting costs more than dropping the hopeless
-        reach, kept = _bound_kth(distances, count, answer.k) * SLACK, 0
+        reach, kept = bound_kth(distances, count, answer.k) * SLACK, 0
         last, last_id = (best[known - 1], best_ids[known - 1]) if known == len(best) else (math.inf, 0)
         for place in range(count):
             distance, row = distances[place], ids[place]
@@ -148,12 +148,12 @@ def verify(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool
     pool.limit[slot] = min(pool.limit[slot], embedded_distance(geometry, reach) * SLACK)
 
 
-@routine
+@inlined
 def settle(pool: Pool, slot: int, answer: Answer) -> bool:
     """Tighten a slot's limit and drop what it rules out. Returns whether the slot is still too full."""
     lower, upper, ids, count = pool.bounds[slot, 0], pool.bounds[slot, 1], pool.ids[slot], pool.tally[slot, HELD]
     if count > answer.k:
-        pool.limit[slot] = min(pool.limit[slot], _bound_kth(upper, count, answer.k) * SLACK)
+        pool.limit[slot] = min(pool.limit[slot], bound_kth(upper, count, answer.k) * SLACK)
     limit, kept = pool.limit[slot], 0
     for place in range(count):
         bound = lower[place]
@@ -166,9 +166,22 @@ def settle(pool: Pool, slot: int, answer: Answer) -> bool:
     return due > room
 
 
+@routine
+def sharpen(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool, slot: int, k: int) -> None:
+    """After `settle`, measure the k most promising candidates: true distances make a far tighter limit."""
+    count = 0
+    for place in range(pool.tally[slot, HELD]):
+        pool.spare_ids[count] = pool.ids[slot, place]
+        count += pool.bounds[slot, 1, place] <= pool.limit[slot]
+    if k <= count < pool.tally[slot, HELD] // 2:
+        measure(geometry, rows, queries, query, pool.spare_ids, count, pool.spare_distances, pool.vectors)
+        reach = embedded_distance(geometry, bound_kth(pool.spare_distances, count, k))
+        pool.limit[slot] = min(pool.limit[slot], reach * SLACK)
+
+
 def pool_capacity(width: int) -> int:
     """Room for an answer's worth of candidates several times over, as `settle` counts it."""
-    return 5 * width + 256 + LARGEST_OFFER + WIDTH
+    return 8 * width + 384 + LARGEST_OFFER + WIDTH
 
 
 @kernel

@@ -8,7 +8,7 @@ Gaps are "reduced": under the 2-norm they stay squared.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from nearlab.search.kernels.lanes import (
     splat,
     store,
 )
-from nearlab.search.kernels.selection import DUE, HELD, Answer, Pool, open_slot, settle, verify
+from nearlab.search.kernels.selection import DUE, HELD, SLACK, Answer, Pool, bound_kth, open_slot, settle, verify
 
 LEAF, SMALLEST_LEAF = 48, 8
 START, STOP, CHILD, DEPTH = range(4)  # a leaf's CHILD is 0; the second child follows the first
@@ -137,7 +137,7 @@ def grow(tree: Tree, root: int, free: int, leaf_size: int, moves: Array, stack: 
 
 
 @inlined
-def _reduced_distances(tree: Tree, point: Array, position: int) -> Lanes:
+def _reduced_distances(tree: Tree, point: Array, position: Integer) -> Lanes:
     """From a point to the 16 rows that start at `position`."""
     sums, stride = splat(0.0), tree.columns.shape[1]
     for column in range(len(tree.columns)):
@@ -180,15 +180,28 @@ def enclose(tree: Tree, first_node: int, stop_node: int, centre: Array) -> None:
 
 
 @inlined
+def _larger(left: float, right: float) -> float:
+    return left if left > right else right  # one instruction, where `max` must also mind NaN
+
+
+@inlined
+def _reduced(tree: Tree, limit: float) -> float:
+    """The largest gap at which a row could be within `limit`."""
+    reach = limit / (tree.shrink * tree.unit)
+    return reach * reach if tree.p == 2.0 else reach
+
+
+@inlined
 def _reduced_gap(tree: Tree, point: Array, node: Integer) -> float:
-    box, reduced = tree.boxes[np.uint64(node)], 0.0
+    box: Any = tree.boxes[np.uint64(node)]
+    reduced = 0.0
     for column in range(len(box)):
-        value = point[column]
-        gap = abs(value - min(max(value, box[column, 0]), box[column, 1]))
-        reduced = reduced + gap * gap if tree.p == 2.0 else reduced + gap if tree.p == 1.0 else max(reduced, gap)
+        value: float = point[column]
+        gap = _larger(_larger(box[column, 0] - value, value - box[column, 1]), 0.0)
+        reduced = reduced + gap * gap if tree.p == 2.0 else reduced + gap if tree.p == 1.0 else _larger(reduced, gap)
     if len(tree.radii):
         to_centre = math.sqrt(reduced) if tree.p == 2.0 else reduced
-        outside = max(to_centre - tree.radii[node] * (1.0 + 1e-9) - _UNDERFLOW, 0.0)
+        outside = _larger(to_centre - tree.radii[node] * (1.0 + 1e-9) - _UNDERFLOW, 0.0)
         return outside * outside if tree.p == 2.0 else outside
     return reduced
 
@@ -210,7 +223,7 @@ def descend(
 
     A step is one box or 16 rows. `stack` holds (node, reduced gap) pairs.
     """
-    slot, steps, point, leaf = len(pool.limit) - 1, 0, scratch[0], scratch[2]
+    slot, steps, point, leaf = len(pool.limit) - 1, 0, scratch[0], pool.spare_distances
     lower, upper, ids = pool.bounds[slot, 0], pool.bounds[slot, 1], pool.ids[slot]
     for query in range(len(answer.counts)):
         open_slot(pool, slot, answer, query)
@@ -234,26 +247,33 @@ def descend(
                 steps += 2
             if gap > reach:
                 continue
-            held, end = pool.tally[slot, HELD], tree.nodes[node, STOP]
-            for base in range(tree.nodes[node, START], end, WIDTH):
-                reduced = _reduced_distances(tree, point, base)
-                mask = at_most(reduced, splat(reach)) & ((1 << min(WIDTH, end - base)) - 1)
-                store(leaf, 0, reduced)
+            held, start = pool.tally[slot, HELD], np.int64(tree.nodes[node, START])
+            size = tree.nodes[node, STOP] - start
+            for base in range(0, size, WIDTH):
+                store(leaf, base, _reduced_distances(tree, point, start + base))
                 steps += 1
+            if (
+                reach == math.inf and size > answer.k and not held
+            ):  # the first leaf sets a limit before it offers anything
+                kth = bound_kth(leaf, size, answer.k)
+                kth = (math.sqrt(kth) if tree.p == 2.0 else kth) * tree.unit * tree.stretch + error + excess
+                pool.limit[slot], pool.tally[slot, DUE] = min(pool.limit[slot], kth * SLACK), answer.k * 3 // 2 + 4
+                reach = _reduced(tree, pool.limit[slot] + error)
+            for base in range(0, size, WIDTH):
+                mask = at_most(load(leaf, base), splat(reach)) & ((1 << min(WIDTH, size - base)) - 1)
                 while mask:
-                    lane, place = lowest_bit(mask), np.uint64(held)
+                    lane, place = np.uint64(base + lowest_bit(mask)), np.uint64(held)
                     mask &= mask - 1
                     distance = (math.sqrt(leaf[lane]) if tree.p == 2.0 else leaf[lane]) * tree.unit
                     lower[place] = distance * tree.shrink - error
                     upper[place] = distance * tree.stretch + error + excess
-                    ids[place] = tree.ids[np.uint64(base + lane)]
+                    ids[place] = tree.ids[np.uint64(start) + lane]
                     held += 1
             pool.tally[slot, HELD] = held
             if held >= pool.tally[slot, DUE]:
                 if settle(pool, slot, answer):
                     verify(geometry, rows, queries, query, pool, slot, answer)
-                reach = (pool.limit[slot] + error) / tree.shrink / tree.unit
-                reach = reach * reach if tree.p == 2.0 else reach
+                reach = _reduced(tree, pool.limit[slot] + error)
         if stop[0]:
             break
         if pool.tally[slot, HELD] > answer.k + 2:

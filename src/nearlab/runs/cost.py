@@ -1,0 +1,48 @@
+"""What a plan will roughly cost, before it runs."""
+
+import psutil
+
+from nearlab.errors import InputError
+from nearlab.models.preprocessing import CATEGORY, MOST_LEVELS, Recipe
+from nearlab.runs.plan import Plan, Unit
+from nearlab.runs.problem import Problem
+from nearlab.search.threads import thread_count
+
+
+def _encoded_width(problem: Problem) -> int:
+    if not (schema := problem.dataset.schema):
+        return int(problem.dataset.matrix.shape[1])
+    return sum(min(len(c.categories) + 1, MOST_LEVELS) if c.role == CATEGORY else 1 for c in schema.used)
+
+
+def estimate_seconds(unit: Unit, problem: Problem) -> float:
+    fold, width, first = problem.folds[unit.fold], _encoded_width(problem), unit.searches[0]
+    index, n_train, n_test = first.setup.index(), len(fold.train), len(fold.test)
+    seconds = index.rough_seconds(n_train, width, n_test * len(unit.searches), first.ks[-1])
+    seconds += n_train * width * 4e-9 * (first.setup.recipe != Recipe())
+    seconds += sum(n_test * len(search.ks) * len(search.rules) * 1.5e-7 + 0.02 for search in unit.searches)
+    return seconds / thread_count()
+
+
+def check_memory(plan: Plan, problem: Problem) -> None:
+    """Refuse a plan whose largest unit cannot fit, naming the key that weighs most."""
+    n_test, n_rows, width = max(len(fold.test) for fold in problem.folds), len(problem.dataset), _encoded_width(problem)
+    searches, plain = plan.searches, problem.dataset.schema is None
+    copies = max(problem.dataset.matrix.itemsize if plain and s.setup.recipe == Recipe() else 16 for s in searches)
+    whitened = any(s.setup.metric == "mahalanobis" for s in searches)
+    needs = {
+        "k (a smaller largest value)": n_test
+        * max(s.ks[-1] for s in searches)
+        * (80 if problem.task == "regression" else 48),
+        "k or weights (fewer values)": n_test
+        * max(len(s.ks) * len(s.rules) for s in searches)
+        * (4 if problem.dataset.classes else 24),
+        "scaling (none) or data.features (fewer columns)": n_rows * width * copies * 1.3,
+        "metric (not mahalanobis)": whitened * (width**2 * 48 + n_rows * width * 8),
+        "backend.n_trees": max(dict(s.setup.parameters).get("n_trees", 0) for s in searches) * n_rows * 12,
+    }
+    if (needed := sum(needs.values())) > (available := psutil.virtual_memory().available):
+        raise InputError(
+            f"The plan needs about {needed / 2**30:,.1f} GB of memory, and {available / 2**30:,.1f} GB is free. "
+            f"Change {max(needs, key=needs.__getitem__)}."
+        )
