@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks import datasets, script
 from benchmarks.harness import Cases, Row, against_fastest, case, timed
 from nearlab import KNNClassifier, KNNClassifierCV
-from nearlab.runs.problem import load_problem
+from nearlab.runs.problem import read_problem
 from nearlab.runs.settings import DataSettings, Settings
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
@@ -75,7 +75,7 @@ def measure_reading(name: str) -> Row:
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(path := f"{folder}/t.csv", index=False)
         settings = Settings("sweep", DataSettings(path=path, target="y"))
-        timers = {"nearlab": lambda: load_problem(settings), "pandas.read_csv": lambda: pd.read_csv(path)}
+        timers = {"nearlab": lambda: read_problem(settings), "pandas.read_csv": lambda: pd.read_csv(path)}
         return against_fastest(name, {label: partial(timed, read) for label, read in timers.items()}, 0.5)
 
 
@@ -125,4 +125,4 @@ def cases(folder: Path | None, quick: bool, portable: bool) -> Cases:
     if not quick:
         yield case("start-up: --help", measure_start, ["--help"], 0.7)
         yield case("start-up: the quick start", measure_start, [], 5)
-        yield case("reading: a CSV of 1,000,000 rows, to roles and folds", measure_reading)
+        yield case("reading: a CSV of 1,000,000 rows, to encoded rows and labels", measure_reading)

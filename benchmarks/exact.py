@@ -20,7 +20,7 @@ from nearlab import ExactIndex
 Search = Callable[[np.ndarray, int], object]
 Fit = Callable[[np.ndarray, float], Search]
 POWERS = {"manhattan": 1.0, "chebyshev": np.inf, "minkowski": 3.0}
-LONGEST_PEER = 4.0  # seconds; a slower peer is timed on part of the queries
+LONGEST_PEER = 1.5  # seconds; a slower peer is timed on part of the queries, FAISS only past four times that
 
 
 def faiss_flat(X: np.ndarray, p: float) -> Search:
@@ -128,7 +128,9 @@ def measure(load: Callable[[], tuple], metric: str, k: int, batch: int, must: fl
     check(X, queries[:batch], metric, k)
     timers = {"nearlab": timer(lambda: ExactIndex(metric, p=3).fit(X).search, queries, batch, k, np.inf)}
     for peer, fit in peers(X.shape[1], POWERS.get(metric, 2)).items():
-        timers[peer] = timer(partial(peer_fit, fit, X, metric), queries, batch, k, LONGEST_PEER)
+        timers[peer] = timer(
+            partial(peer_fit, fit, X, metric), queries, batch, k, LONGEST_PEER * (4 if peer == "FAISS" else 1)
+        )
     row = against_fastest(name, timers, must)
     if batch < 100 and row.ratio < must:
         row.note, row.ours = "after the 50 µs allowed for Python", max(row.ours - 50e-6, 1e-6)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearlab import InputError
-from nearlab.data import delimited
+from nearlab.data import delimited, tables
 from nearlab.data.source import Layout
 from nearlab.data.tables import TableFile
 from nearlab.data.writing import write_table
@@ -64,7 +64,9 @@ def assert_same(problem, birds):
 
 
 @pytest.mark.parametrize("write", SPELLINGS.values(), ids=SPELLINGS)
-def test_spellings(tmp_path, birds, write):
+@pytest.mark.parametrize("large", [False, True])
+def test_spellings(tmp_path, birds, write, large, monkeypatch):
+    monkeypatch.setattr(tables, "_WORTH_TYPING", 0 if large else 10**9)
     (tmp_path / "b.csv").write_text(write(birds), encoding="utf-8", newline="")
     assert_same(read(tmp_path / "b.csv"), birds)
 
@@ -76,6 +78,11 @@ def test_formats(tmp_path, birds, name):
     else:
         (birds.to_parquet if name.endswith("parquet") else birds.to_csv)(tmp_path / name, index=False)
     assert_same(read(tmp_path / name), birds)
+
+
+def test_a_stray_word_far_down_a_large_file_is_found(tmp_path):
+    with pytest.raises(InputError, match="line 200002: 'oops'"):
+        from_text(tmp_path, "x,y\n" + "1.25,a\n2.25,b\n" * 100_000 + "oops,a\n")
 
 
 def test_a_file_in_many_pieces_keeps_its_order_and_line_numbers(tmp_path, monkeypatch):

@@ -6,8 +6,9 @@ import gzip
 import io
 import itertools
 import lzma
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,8 +20,11 @@ import pyarrow.csv
 from nearlab.data.header import find_header, usual_width
 from nearlab.data.source import Layout
 from nearlab.errors import InputError
+from nearlab.models.schema import plain_name
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # on equal evidence, a comma is more likely part of a number
+_PLAIN_NUMBER = re.compile(r"(-?[0-9]{1,15}(\.[0-9]*)?([eE][-+]?[0-9]+)?)?")
+_WITH_COMMA = re.compile(r"\W*[\d.]+,[\d.,]+\W*")
 _HEAD_LINES = 200
 _PIECE_BYTES = 2**24
 _MOST_IRREGULAR = 1_000_000
@@ -67,6 +71,7 @@ class DelimitedFile:
         self.names, first_row = find_header(_rows(lines, self.separator), layout, path.name)
         reader = csv.reader(lines, delimiter=self.separator)
         self._skipped = ([0] + [reader.line_num for _ in itertools.islice(reader, first_row)])[-1]
+        self._head = [row for row in _rows(lines[self._skipped :], self.separator) if len(row) == len(self.names)]
         self._has_rows = any(line.strip() for line in lines[self._skipped :])
         self._padded_quotes = self.separator != " " and any(f'{self.separator} "' in line for line in lines)
 
@@ -82,6 +87,42 @@ class DelimitedFile:
             raise InputError(f"Line {line} of {self.path.name!r} opens a quote that is never closed.")
         return cells[: len(self.names)]
 
+    def typed_frame(self, as_text: Collection[str]) -> pd.DataFrame | None:
+        """All rows at once, on all threads, with plain numbers parsed; None if the file is not that tidy."""
+        cells = [[row[position] for row in self._head] for position in range(len(self.names))]
+        if self.separator == ";" or self._padded_quotes or any(map(_WITH_COMMA.fullmatch, itertools.chain(*cells))):
+            return None
+        types = {
+            str(position): pa.float64()
+            if any(own) and all(map(_PLAIN_NUMBER.fullmatch, own)) and plain_name(name) not in as_text
+            else pa.large_string()
+            for position, (name, own) in enumerate(zip(self.names, cells, strict=True))
+        }
+        try:
+            with _open(self.path) as file:
+                table = pa.csv.read_csv(file, *self._options(types, None))
+        except pa.ArrowInvalid:
+            return None
+        frame = table.to_pandas(split_blocks=True).set_axis(pd.RangeIndex(len(table)) + self._skipped + 1)
+        self._check_quotes(frame)
+        return frame
+
+    def _options(self, types: dict[str, Any], handler: Any) -> tuple[Any, Any, Any]:
+        """Only on one thread does a `handler` of irregular rows learn their numbers."""
+        return (
+            pa.csv.ReadOptions(
+                use_threads=handler is None,
+                block_size=_PIECE_BYTES if handler else 2**21,
+                skip_rows=self._skipped,
+                column_names=list(types),
+                encoding=self.encoding,
+            ),
+            pa.csv.ParseOptions(
+                delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=handler
+            ),
+            pa.csv.ConvertOptions(column_types=types, null_values=[""]),
+        )
+
     def frames(self) -> Iterator[pd.DataFrame]:
         """Text cells, indexed by line. Columns are numbered; `names` has their names."""
         if not self._has_rows:
@@ -93,22 +134,7 @@ class DelimitedFile:
             return "skip" if len(irregular) < _MOST_IRREGULAR else "error"
 
         columns, line = [str(position) for position in range(len(self.names))], self._skipped + 1
-        options = (
-            pa.csv.ReadOptions(
-                use_threads=False,
-                block_size=_PIECE_BYTES,
-                skip_rows=self._skipped,
-                column_names=columns,
-                encoding=self.encoding,
-            ),
-            pa.csv.ParseOptions(
-                delimiter=self.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.large_string())),
-        )
+        options = self._options(dict.fromkeys(columns, pa.large_string()), set_aside)
         with _open(self.path) as file, pa.csv.open_csv(file, *options) as reader:
             for batch in itertools.chain(reader, [None]):
                 frame = pd.DataFrame(columns=columns, dtype="str") if batch is None else batch.to_pandas()
@@ -126,8 +152,7 @@ class DelimitedFile:
     def _check_quotes(self, frame: pd.DataFrame) -> None:
         """An unclosed quote in the last column swallows the lines after it without changing the row's width."""
         last = frame.iloc[:, -1]
-        swallowed = last[last.str.contains("\n", regex=False)]
-        for line, text in swallowed.items():
+        for line, text in last[last.str.contains("\n", regex=False)].items() if last.dtype.kind != "f" else ():
             rest = [row for row in text.splitlines()[1:] if row.strip()]
             if len(self.names) > 2 and rest and all(row.count(self.separator) == len(self.names) - 1 for row in rest):
                 raise InputError(f"Line {line} of {self.path.name!r} opens a quote that is never closed.")

@@ -1,7 +1,7 @@
 """Any table file as DataFrames with the file's own column names and cells."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +13,17 @@ from nearlab.data.delimited import DelimitedFile
 from nearlab.data.header import find_header
 from nearlab.data.source import EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout, reading
 from nearlab.errors import InputError, check_choice
+from nearlab.models.schema import plain_name
 from nearlab.search.kernels.jit import Array
+
+_WORTH_TYPING = 2**20  # bytes
 
 
 def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
     empty = np.arange(len(frame))
     for position in range(frame.shape[1]):  # after the first column, hardly a row is left to look at
         cells = frame.iloc[:, position] if len(empty) == len(frame) else frame.iloc[empty, position]
-        empty = empty[((cells == "") | cells.str.isspace()).to_numpy()]
+        empty = empty[(cells.isna() if cells.dtype.kind == "f" else (cells == "") | cells.str.isspace()).to_numpy()]
         if not len(empty):
             return frame
     return frame.drop(frame.index[empty])
@@ -109,8 +112,14 @@ class TableFile:
         if not found:
             raise InputError(f"{self.path.name!r} has no rows.")
 
-    def read(self) -> pd.DataFrame:
-        frames = list(self.frames())
+    def read(self, as_text: Collection[str] | None = None) -> pd.DataFrame:
+        """Given the columns that must stay as they are written, a large file's others may come as numbers."""
+        frames = []
+        if self._delimited and as_text is not None and self.path.stat().st_size > _WORTH_TYPING:
+            with reading(self.path):
+                typed = self._delimited.typed_frame([plain_name(name) for name in as_text])
+            frames = [] if typed is None else [_named(typed, self._delimited.names, "line")]
+        frames = [frame for frame in frames if len(frame)] or list(self.frames())
         frame = frames[0] if len(frames) == 1 else pd.concat(frames)
         # Separators at the end of every line make columns with neither name nor cells.
         blank = [name for name in frame if name.startswith("Unnamed: ") and (frame[name] == "").all(axis=None)]

@@ -166,6 +166,14 @@ def parse_truths(text: Text, spelling: Spelling, digits: bool = False) -> tuple[
     return np.append(values, np.nan)[positions], np.append(is_present(words) & (found < 0), False)[positions]
 
 
+def has_only_words(text: Text, spelling: Spelling) -> bool:
+    """A quick way to rule out numbers, dates and truth values for most columns of categories."""
+    if _matches(text[:100], r"\d").any():
+        return False
+    words = text.unique()
+    return not _matches(words, r"\d|inf").any() and bool(parse_truths(words, spelling)[1].any())
+
+
 def seconds_of(dates: Any) -> Array:
     return np.asarray((pd.to_datetime(dates, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(1, "s"))
 

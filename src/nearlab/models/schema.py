@@ -36,7 +36,7 @@ class Column:
     missing: tuple[str, ...] = ()
 
 
-def _plain_name(name: object) -> str:
+def plain_name(name: object) -> str:
     return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
 
 
@@ -46,10 +46,10 @@ def find_columns(wanted: Iterable[str], names: Sequence[Any], source: str = "the
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         exact.setdefault(str(name), []).append(position)
-        loose.setdefault(_plain_name(name), []).append(position)
+        loose.setdefault(plain_name(name), []).append(position)
     positions = []
     for name in wanted:
-        found = exact.get(name) or loose.get(_plain_name(name))
+        found = exact.get(name) or loose.get(plain_name(name))
         if not found:
             hint = " Its first line looks like data; if not, set data.header=1." * ("column_1" in exact)
             raise InputError(f"There is no column {name!r} in {source}. {suggest(name, names)}{hint}")
@@ -142,9 +142,9 @@ def _checked(column: pd.Series, values: Array, spelling: Spelling) -> Array:
     for word in spelling.missing:
         if re.fullmatch(r"-?\d+(\.\d*)?", word):
             values = np.where(values == float(word), np.nan, values)
-    if (too_large := np.abs(values) > LARGEST_VALUE).any():
+    if max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) > LARGEST_VALUE:
         reason = "is not a finite number. Correct it, or set data.missing to that text to count it as missing."
-        raise cell_error(column, int(np.argmax(too_large)), reason)
+        raise cell_error(column, int(np.argmax(np.abs(values) > LARGEST_VALUE)), reason)
     return values
 
 
@@ -164,6 +164,8 @@ def read_measure(column: pd.Series, spelling: Spelling) -> tuple[str, Array, boo
     if typed := _typed_values(column):
         return typed[0], _checked(column, typed[1], spelling), None
     text = cells.as_text(column)
+    if cells.has_only_words(text, spelling):
+        return None
     for role in (NUMBER, DATE, BOOLEAN):
         values, unreadable, dayfirst = _parse(column, text, role, spelling, None)
         if not unreadable.any():
@@ -184,7 +186,7 @@ def _infer(column: pd.Series, spelling: Spelling, forced: bool, categorical: boo
         return Column(name, "identifier"), None  # whatever mix of digits and letters it holds
     if not categorical and (measure := read_measure(column, spelling)):
         role, values, dayfirst = measure
-        if np.isnan(values).all():
+        if np.isnan(values[0]) and np.isnan(values).all():
             return Column(name, "empty"), None
         role = _number_role(name, values) if role == NUMBER and not forced else role
         return Column(name, role, (), dayfirst, spelling.decimal, spelling.missing), values
@@ -212,9 +214,14 @@ def _encode(column: pd.Series, known: Column, spelling: Spelling) -> Array:
 
 def _stack(columns: list[Array]) -> Array:
     out = np.empty((len(columns[0]), len(columns)))
-    for start in range(0, len(out), 4096):  # strided writes stay in the cache
-        for position, values in enumerate(columns):
-            out[start : start + 4096, position] = values[start : start + 4096]
+
+    def fill(start: int, stop: int) -> None:
+        for base in range(start, stop, 4096):  # strided writes stay in the cache
+            rows = slice(base, min(base + 4096, stop))
+            for position, values in enumerate(columns):
+                out[rows, position] = values[rows]
+
+    in_pieces(fill, len(out), out.size * 2e-9 * (len(out) > 50_000), thread_count())
     return out
 
 

@@ -151,13 +151,13 @@ def _resolve_scheme(problem: Problem, scheme: Scheme) -> Scheme:
     return scheme
 
 
-def _labelled(source: Source, data: DataSettings, scheme: Scheme) -> Problem:
+def _labelled(source: Source, data: DataSettings) -> Problem:
     if data.target is None and source.arrays is None:
         raise InputError(f"Set data.target to the column to predict. {suggest('', source.frame.columns[::-1])}")
     notes: list[str] = []
     source, target, rows = _with_targets(source, data, data.task, notes)
     name, n_rows = str(named_column(source, data.target or "y").name), len(target.values)
-    if len(np.unique(target.values)) < 2:
+    if target.values.min() == target.values.max():
         raise InputError(f"The target {name!r} has only one value, so there is nothing to predict.")
     if target.classes is not None and len(target.classes) == n_rows:
         raise InputError(f"Every row has another label in {name!r}, so none can be predicted from its neighbours.")
@@ -168,8 +168,6 @@ def _labelled(source: Source, data: DataSettings, scheme: Scheme) -> Problem:
     dataset = Dataset(matrix, schema, values, classes, _weights(source, data.weight), rows)
     problem = Problem(source.name, dataset, name, groups=_groups(source, data, matrix), notes=notes)
     problem.held_out = _held_out(data, dataset, problem.task, notes) if data.test else None
-    problem.scheme = _resolve_scheme(problem, scheme)
-    problem.folds = problem.scheme.split(dataset, problem.groups)
     return problem
 
 
@@ -196,7 +194,8 @@ def _unlabelled(source: Source, data: DataSettings, seed: int) -> Problem:
     return Problem(source.name, dataset, None, held_out, None, Scheme("holdout", seed=seed), folds, metric)
 
 
-def load_problem(settings: Settings) -> Problem:
+def read_problem(settings: Settings) -> Problem:
+    """With labels, the folds are still to be made."""
     data, labelled = settings.data, settings.command == "sweep"
     if data.path:
         source = read_source(existing_file(data.path), data, labelled)
@@ -206,4 +205,12 @@ def load_problem(settings: Settings) -> Problem:
         data = replace(data, target=data.target or source.frame.columns[-1], task=task)
     else:
         raise InputError("Set data.path to a file, or data to a bundled set.")
-    return _labelled(source, data, settings.scheme) if labelled else _unlabelled(source, data, settings.scheme.seed)
+    return _labelled(source, data) if labelled else _unlabelled(source, data, settings.scheme.seed)
+
+
+def load_problem(settings: Settings) -> Problem:
+    problem = read_problem(settings)
+    if problem.target is not None:
+        problem.scheme = _resolve_scheme(problem, settings.scheme)
+        problem.folds = problem.scheme.split(problem.dataset, problem.groups)
+    return problem

@@ -73,7 +73,8 @@ def read_source(path: Path, data: DataSettings, labelled: bool) -> Source:
     if arrays := arrays or (None if labelled or data.features else read_list_column(path)):
         return _from_arrays(arrays, data, labelled)
     file = TableFile(path, data.expecting(data.target))
-    frame = file.read()
+    labels = [name for name in (data.target, data.group, *data.categorical, ",".join(data.categorical)) if name]
+    frame = file.read(labels if data.spelling == Spelling() and not data.test else None)
     return Source(path.name, frame, table_spelling(file, frame, data))
 
 

@@ -101,8 +101,10 @@ class ApproximateIndex(NeighborIndex):
 
     def _answer(self, queries: Array, answer: Answer, propose: Callable[[Array, slice], Array]) -> None:
         """Verify `propose(vectors, positions)`, block by block, on all threads."""
-        step = _QUERY_BLOCK if len(queries) >= 4 * _QUERY_BLOCK else max(4, -(-len(queries) // 4))
-        step = min(step, self._largest_block(answer.ids.shape[1]))
+        if len(queries) <= 4:
+            self.space_.rerank(queries, propose(self._vectorize(queries, True), slice(None)), answer)
+            return
+        step = min(max(4, -(-len(queries) // 4)), _QUERY_BLOCK, self._largest_block(answer.ids.shape[1]))
 
         def work(start: int, stop: int) -> None:
             for base in range(start * step, min(stop * step, len(queries)), step):
@@ -110,10 +112,7 @@ class ApproximateIndex(NeighborIndex):
                 proposed = propose(self._vectorize(block, True), slice(base, base + step))
                 self.space_.rerank(block, proposed, part_of(answer, base, base + len(block)))
 
-        if len(queries) <= step:
-            work(0, 1)
-        else:
-            in_pieces(work, -(-len(queries) // step), len(queries) * step * 1e-4, thread_count(self.n_jobs))
+        in_pieces(work, -(-len(queries) // step), len(queries) * step * 1e-5, thread_count(self.n_jobs))
 
     def _largest_block(self, k: int) -> int:
         return max(4, 50_000 // k)

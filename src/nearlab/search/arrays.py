@@ -1,5 +1,6 @@
 """Checking users' arrays, and storing them in the types that kernels read."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,25 +112,32 @@ def check_matrix(data: Any, name: str, threads: int, copy: bool = False) -> Matr
     values = given if in_place else np.empty(given.shape, dtype)
     if not len(values):
         return Matrix(values, 0.0, 0.0)
-    step = max(1, 2**19 // values[0].nbytes)
+    step = max(1, 2**19 // (values.shape[1] * values.itemsize))
 
-    def check(start: int, stop: int) -> list[tuple[float, float]]:
-        ranges = []
+    def check(start: int, stop: int) -> tuple[float, float]:
+        least, most = math.inf, -math.inf
         for base in range(start, stop, step):  # checked while the copy is still in the cache
             part = values[base : min(base + step, stop)]
             if not in_place:
                 part[:] = given[base : base + len(part)]
             low, high = value_range(as_rows(part))
             if not -LARGEST_VALUE <= low <= high <= LARGEST_VALUE:
-                row, column = np.argwhere(~(np.abs(part, dtype=np.float64) <= LARGEST_VALUE))[0]
-                value = "NaN" if np.isnan(part[row, column]) else part[row, column]
-                raise InputError(
-                    f"{name} holds {value} in row {base + row}, column {column}. "
-                    f"Values must be finite, and no larger than {LARGEST_VALUE:g}."
-                )
-            ranges.append((low, high))
-        return ranges
+                raise _not_finite(part, base, name)
+            least, most = min(least, low), max(most, high)
+        return least, most
 
-    pieces = in_pieces(check, len(values), values.nbytes * (4e-11 if in_place else 1.5e-10), threads)
-    lows, highs = zip(*(pair for piece in pieces for pair in piece), strict=True)
+    if len(values) <= step:
+        return Matrix(values, *check(0, len(values)))
+    lows, highs = zip(
+        *in_pieces(check, len(values), values.nbytes * (4e-11 if in_place else 1.5e-10), threads), strict=True
+    )
     return Matrix(values, min(lows), max(highs))
+
+
+def _not_finite(part: Array, first_row: int, name: str) -> InputError:
+    row, column = np.argwhere(~(np.abs(part, dtype=np.float64) <= LARGEST_VALUE))[0]
+    value = "NaN" if np.isnan(part[row, column]) else part[row, column]
+    return InputError(
+        f"{name} holds {value} in row {first_row + row}, column {column}. "
+        f"Values must be finite, and no larger than {LARGEST_VALUE:g}."
+    )

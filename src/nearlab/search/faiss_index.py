@@ -109,7 +109,9 @@ class FaissIndex(ApproximateIndex):
             else:
                 variances, axes = (np.flip(part, -1) for part in np.linalg.eigh(centred.T @ centred))
             needed = np.searchsorted(np.cumsum(variances), _KEPT_VARIANCE * variances.sum()) + 1
-            dims = min(max(32, 32 * round(needed / 32)), 4 * math.ceil(len(variances) / 4))
+            dims = min(
+                max(32, 64 * round(needed / 64), 32 * min(math.ceil(needed / 32), 4)), 4 * math.ceil(len(variances) / 4)
+            )
             turn = np.linalg.qr(np.random.default_rng(self.random_state).normal(size=(dims, dims)))[0]
             matrix = (axes[:, :dims] @ turn[: axes.shape[1]]).astype(np.float32)
         self._projection = Projection(np.zeros(len(matrix)), matrix)
@@ -117,7 +119,7 @@ class FaissIndex(ApproximateIndex):
 
     def _vectorize(self, values: Array, is_query: bool) -> Array:
         vectors = self.space_.as_float32(values, is_query)
-        return self._projection(vectors, 1).astype(np.float32) if self._projection else vectors
+        return self._projection(vectors, 1) if self._projection else vectors
 
     def _make(self, factory: str, n_training: int) -> None:
         named, p = self.index in NAMED, self.metric_.p
@@ -135,7 +137,7 @@ class FaissIndex(ApproximateIndex):
 
     def _use(self, index: Any, structure: dict[str, Any]) -> None:
         self._index, self._knob, self.structure_ = index, structures.knob(index), structure
-        self._parameters: dict[tuple[int, int], Any] = {}
+        self._calls: dict[tuple[Any, ...], tuple[int, Any]] = {}
 
     def _wanted(self, k: int, effort: int) -> int:
         """Candidates to verify. Codes only estimate distances, so their shortlist grows with the effort."""
@@ -175,11 +177,11 @@ class FaissIndex(ApproximateIndex):
         return trials[best][0] if trials else 0.0
 
     def _search(self, index: Any, vectors: Array, k: int, effort: int, spare: int = 0) -> Array:
-        wanted = self._wanted(k, effort) + spare
-        if (effort, wanted) not in self._parameters:
-            self._parameters[effort, wanted] = structures.search_parameters(index, effort, wanted)
-        with structures.openmp_threads(1):
-            return index.search(vectors, wanted, params=self._parameters[effort, wanted])[1]
+        key = k, effort, spare, self.structure_.get("shortlist")
+        if key not in self._calls:
+            wanted = self._wanted(k, effort) + spare
+            self._calls[key] = wanted, structures.search_parameters(index, effort, wanted)
+        return structures.search(index, vectors, *self._calls[key])
 
     def _candidates(self, vectors: Array, k: int, effort: int, spare: int = 0) -> Array:
         return self._search(self._index, vectors, k, effort, spare)

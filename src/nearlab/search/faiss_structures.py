@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ ANY_NORM = re.compile(r"Flat|IVF\d+,Flat|HNSW\d+(,Flat)?")
 _FIRST_PROCESS = os.getpid()
 
 
+@cache
 def library() -> Any:
     import faiss  # late: it brings its own OpenMP runtime
 
@@ -103,6 +105,21 @@ def search_parameters(index: Any, effort: int, k: int) -> Any:
     if isinstance(index, faiss.IndexHNSW):
         return faiss.SearchParametersHNSW(efSearch=min(max(effort, k), max(index.ntotal, k)))
     return None
+
+
+def search(index: Any, vectors: Array, k: int, parameters: Any) -> Array:
+    """On the calling thread alone. It skips the Python wrapper's checks, which cost a tenth of one query."""
+    faiss = library()
+    distances, ids = np.empty((len(vectors), k), np.float32), np.empty((len(vectors), k), np.int64)
+    previous = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        index.search_c(
+            len(vectors), faiss.swig_ptr(vectors), k, faiss.swig_ptr(distances), faiss.swig_ptr(ids), parameters
+        )
+    finally:
+        faiss.omp_set_num_threads(previous)
+    return ids
 
 
 def without_links_to(index: Any, hidden: Array) -> Any:

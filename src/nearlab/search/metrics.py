@@ -48,13 +48,17 @@ class Projection:
         return self.blocks.transpose(1, 0, 2).reshape(self.blocks.shape[1], -1)[:, : self.n_outputs]
 
     def __call__(self, values: Array, threads: int) -> Array:
-        out, rows = np.empty((len(values), self.n_outputs)), as_rows(values)
+        """The result has the matrix's type."""
+        out, rows = np.empty((len(values), self.n_outputs), self.blocks.dtype), as_rows(values)
 
         def work(start: int, stop: int) -> None:
-            scratch = np.zeros((min(-(-(stop - start) // 4) * 4, 32) + 1, len(self.centre)))
+            scratch = np.zeros((2 if stop - start == 1 else 33, len(self.centre)))
             project_rows(rows, start, stop, self.centre, self.blocks, self.triangular, out, scratch)
 
-        in_pieces(work, len(values), values.size * self.n_outputs * 3e-11, threads)
+        if len(values) == 1:
+            work(0, 1)
+        else:
+            in_pieces(work, len(values), values.size * self.n_outputs * 3e-11, threads)
         return out
 
 

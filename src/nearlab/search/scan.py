@@ -6,7 +6,7 @@ import numpy as np
 
 from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels import tile
-from nearlab.search.kernels.codes import Coding, Panels, encode_panels
+from nearlab.search.kernels.codes import GROUP, Coding, Panels, encode_panels
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.scan import Block, scan
 from nearlab.search.kernels.selection import GAVE_UP, Answer, pool_capacity
@@ -76,7 +76,7 @@ class Scan:
         )
 
         def encode(start: int, stop: int) -> None:
-            scratch = self._code_scratch(), space.scratch()
+            scratch = np.empty((GROUP, padded(self.n_words) | 16), np.int32), space.scratch()
             encode_panels(space.geometry, self.coding, space.rows, self.panels, start, stop, *scratch)
 
         in_pieces(encode, n_panels, encode_seconds(space), threads)
@@ -84,9 +84,6 @@ class Scan:
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.panels)
-
-    def _code_scratch(self) -> Array:
-        return np.empty(padded(self.n_words), np.int32)
 
     def _run(self, queries: Array, panels: Panels, answer: Answer, slots: int, stop: Array) -> int:
         blocks = -(-len(queries) // slots)
@@ -98,7 +95,7 @@ class Scan:
             terms,
             terms.view(np.int32),
             np.empty((lines, 2)),
-            self._code_scratch(),
+            np.empty(padded(self.n_words), np.int32),
             np.empty((tile.HEIGHT, tile.PANEL), np.float32),
             np.empty(tile.HEIGHT, np.int64),
         )

@@ -1,5 +1,6 @@
 """The fitted rows under a metric: what every backend searches, and what verifies its candidates."""
 
+import threading
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,8 @@ from nearlab.search.threads import in_pieces
 
 # Whitening each difference costs columns² a candidate. Wider rows are whitened once, in float64.
 WIDEST_WHITENED_DIFFERENCE = 32
+_SMALL_POOL = 2**16
+_last = threading.local()
 _NOTHING, _NO_MATRIX = np.empty(0), np.empty((0, 0, 0))
 
 
@@ -114,7 +117,11 @@ class Space:
         return np.empty((3, padded(self.points.shape[1] + 1)))
 
     def new_pool(self, slots: int, capacity: int) -> Pool:
-        return Pool(
+        """A thread reuses its last small pool: making one costs as much as searching for one query."""
+        size = slots, capacity, self.rows.dims
+        if getattr(_last, "size", None) == size:
+            return _last.pool
+        pool = Pool(
             np.empty((slots, 2, capacity)),
             np.empty((slots, capacity), np.int32),
             np.empty((slots, 3), np.int64),
@@ -123,6 +130,9 @@ class Space:
             np.empty(capacity, np.int32),
             self.scratch(),
         )
+        if slots * capacity + self.rows.dims <= _SMALL_POOL:
+            _last.size, _last.pool = size, pool
+        return pool
 
     @cached_property
     def location(self) -> tuple[Array, float]:

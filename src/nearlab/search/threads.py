@@ -42,6 +42,8 @@ if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of i
 
 def thread_count(n_jobs: Any = -1) -> int:
     """As in scikit-learn: None is one thread, −1 every core, −2 all but one."""
+    if type(n_jobs) is int and n_jobs == -1 and _limit is None:
+        return _cores()
     if n_jobs is None:
         return 1
     if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:

@@ -33,6 +33,7 @@ from nearlab.search.kernels.lanes import (
 )
 from nearlab.search.kernels.tile import EUCLIDEAN, MANHATTAN, PANEL, REACH, SIZE, STEP
 
+GROUP = min(PANEL, 16)  # rows encoded before they are interleaved, so that whole cache lines are written
 SAMPLE = 81  # rows that place the box; a power of three
 
 
@@ -116,14 +117,17 @@ def encode_panels(
     last_row = len(rows.data) // (rows.dims * rows.itemsize) - 1
     for panel in range(start, stop):
         target, terms = panels.words[panel], panels.terms[panel]
-        for lane in range(PANEL):
-            row = panels.first_row[panel] + lane
-            size, step, error, excess, _ = encode(geometry, coding, rows, min(row, last_row), row < 0, words, scratch)
+        for base in range(0, PANEL, GROUP):
+            for lane in range(base, base + GROUP):
+                row, own = panels.first_row[panel] + lane, words[lane - base]
+                size, step, error, excess, _ = encode(geometry, coding, rows, min(row, last_row), row < 0, own, scratch)
+                terms[SIZE, lane], terms[STEP, lane] = size, step
+                terms[REACH, lane] = error if row <= last_row else math.nan  # padding never passes
+                panels.excess[panel, lane] = excess
             for word in range(len(target)):
-                target[word, lane] = words[word]
-            terms[SIZE, lane], terms[STEP, lane] = size, step
-            terms[REACH, lane] = error if row <= last_row else math.nan  # padding never passes
-            panels.excess[panel, lane] = excess
+                line = target[word, base:]
+                for lane in range(GROUP):
+                    line[lane] = words[lane, word]
 
 
 @inlined

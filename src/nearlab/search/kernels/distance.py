@@ -203,14 +203,34 @@ def measure_lengths(rows: Rows, start: int, stop: int, out: Array, scratch: Arra
 
 
 @inlined
-def _project_four(vectors: Array, slab: Array, start: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+def _project_four(vectors: Array, matrix: Array, block: int, start: int, across: bool) -> tuple[Lanes, ...]:
+    """Four sums at once, to hide their latency: of four rows in one block, or `across` four blocks of one row."""
     a = b = c = d = splat(0.0)
-    for column in range(np.uint64(start), np.uint64(len(slab))):
-        weights = load(slab, column * np.uint64(WIDTH))
-        a = multiply_add(splat(vectors[0, column]), weights, a)
-        b = multiply_add(splat(vectors[1, column]), weights, b)
-        c = multiply_add(splat(vectors[2, column]), weights, c)
-        d = multiply_add(splat(vectors[3, column]), weights, d)
+    slab = matrix.shape[1] * WIDTH
+    second, third, fourth = (
+        slab * min(block + 1, len(matrix) - 1),
+        slab * min(block + 2, len(matrix) - 1),
+        slab * min(block + 3, len(matrix) - 1),
+    )
+    for column in range(np.uint64(start), np.uint64(matrix.shape[1])):
+        at = np.int64(column) * WIDTH
+        value, weights = splat(vectors[0, column]), load(matrix, block * slab + at)
+        a = multiply_add(value, weights, a)
+        b = (
+            multiply_add(value, load(matrix, second + at), b)
+            if across
+            else multiply_add(splat(vectors[1, column]), weights, b)
+        )
+        c = (
+            multiply_add(value, load(matrix, third + at), c)
+            if across
+            else multiply_add(splat(vectors[2, column]), weights, c)
+        )
+        d = (
+            multiply_add(value, load(matrix, fourth + at), d)
+            if across
+            else multiply_add(splat(vectors[3, column]), weights, d)
+        )
     return a, b, c, d
 
 
@@ -219,17 +239,18 @@ def project_rows(
     rows: Rows, start: int, stop: int, centre: Array, matrix: Array, triangular: bool, out: Array, scratch: Array
 ) -> None:
     """out = (rows − centre) @ matrix. Unlike BLAS, it gives a row the same bits in any batch."""
-    batch = len(scratch) - 1  # a multiple of four
+    batch = len(scratch) - 1  # one, or a multiple of four
     for base in range(start, stop, batch):
         size = min(batch, stop - base)
         for row in range(size):
             _difference(rows, base + row, 1.0, centre, scratch[row])
-        for block in range(len(matrix)):
+        across = size == 1
+        for block in range(0, len(matrix), 4 if across else 1):
             for row in range(0, size, 4):
-                sums = _project_four(scratch[row:], matrix[block], block * WIDTH if triangular else 0)
-                for line in range(min(4, size - row)):
-                    store(scratch[batch], 0, sums[line])
-                    target = out[base + row + line, block * WIDTH :]
+                sums = _project_four(scratch[row:], matrix, block, block * WIDTH if triangular else 0, across)
+                for turn in range(4 if across else min(4, size - row)):
+                    store(scratch[batch], 0, sums[turn])
+                    target = out[base, (block + turn) * WIDTH :] if across else out[base + row + turn, block * WIDTH :]
                     for lane in range(min(WIDTH, len(target))):
                         target[lane] = scratch[batch, lane]
 
