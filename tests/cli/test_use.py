@@ -75,7 +75,7 @@ def test_explain_names_rows_of_the_users_file(nearlab, birds, model):
 def test_pictures_show_the_neighbours(kind, dims, metric):
     X = np.random.default_rng(0).normal(size=(60, dims)) * 7 + 3
     explanation = kind(4, metric=metric, scaling="standard").fit(X, np.arange(60) % 10).explain(X[:1] + 0.1)
-    axes = library.plot_explanation(explanation).axes[0]
+    axes = library.plot_explanation(explanation).axes[1]
     assert [int(text.get_text()) for text in axes.texts] == explanation.neighbors.row.tolist()[:15]
     assert len(axes.images) == (dims == 2)
     if dims == 2:

@@ -36,6 +36,8 @@ SPELLINGS = {
     "byte-order mark": lambda t: "\ufeff" + t.to_csv(index=False),
     "title": lambda t: "Survey, 2020\n\nSite:,North,,,,,\n" + t.to_csv(index=False),
     "empty rows": each_line(lambda line: f"{line}\n\n,,,,,,\n  \n"),
+    "totals and a remark": lambda t: t.to_csv(index=False) + "Total,1200,9e5,,,,adelie\nSource: the hut\n",
+    "decomposed accents": lambda t: t.to_csv(index=False).replace("Île Nord", "I\u0302le\u00a0Nord", 3),
     "carriage returns": each_line(lambda line: f"{line}\r\n"),
     "trailing separators": each_line(lambda line: f"{line},\n"),
     "trailing separators below the header": each_line(lambda line: line + ("\n" if "species" in line else ",\n")),
@@ -126,7 +128,7 @@ def test_what_is_ambiguous_is_named(tmp_path, text, message):
         (("tall", "-999", "5"), Spelling(missing=("tall", "-999")), [np.nan, np.nan, 5]),
         (("01/02/1970", "02/01/1970"), Spelling(dayfirst=True), [31 * 86400, 86400]),
         (("12 kg", "3.5 kg"), Spelling(), [12, 3.5]),
-        (("50%", "(3)", "−2", "1 200"), Spelling(), [0.5, -3, -2, 1200]),
+        (("50%", "(3)", "−2", "1 200", "4-"), Spelling(), [0.5, -3, -2, 1200, -4]),
     ],
 )
 def test_keys_settle_it(tmp_path, cells, spelling, values):

@@ -85,7 +85,7 @@ def _bare(text: Text) -> Text:
     text = pc.replace_substring_regex(text, r"[$€£¥₹]|%$", "")
     text = pc.replace_substring_regex(text, "(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2")
     text = pc.replace_substring_regex(text, "(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2")
-    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"^(?:[−–-]\s*(.*)|\((.*)\))$", r"-\1\2")
+    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"^(?:[−–-]\s*(.*)|\((.*)\)|(.*\d)-)$", r"-\1\2\3")
     return text
 
 
@@ -215,6 +215,8 @@ def parse_dates(text: Text, spelling: Spelling, usual: bool | None = None) -> tu
 
 def canonical(words: Text, match_case: bool = False) -> Text:
     """What two spellings of one category share: 1.0 is 1, and case counts only in codes of one or two letters."""
+    words = pa.array(words.to_pandas().str.normalize("NFKC"), words.type) if len(words) < 100_000 else words
+    words = pc.replace_substring_regex(words, r"\s+", " ")
     words = pc.replace_substring_regex(words, r"^(-?\d+)[.,]0{1,2}$", r"\1")
     lowered = words if match_case else pc.utf8_lower(words)
     return pc.if_else(pc.or_(pc.greater(pc.utf8_length(words), 2), pc.equal(lowered, "no")), lowered, words)

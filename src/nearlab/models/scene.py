@@ -46,8 +46,8 @@ def _field(explanation: Explanation, rows: Array, shown: Array) -> Field:
     return Field(x, y, predictions.reshape(_GRID, _GRID), distances.reshape(_GRID, _GRID))
 
 
-def make_scene(explanation: Explanation) -> Scene:
-    """On many rows, the scene is the query's own surroundings."""
+def make_scene(explanation: Explanation, close: bool = False) -> Scene:
+    """On many rows, the scene is the query's surroundings. With `close`, its field covers only the neighbours."""
     model, query, preprocessor = explanation.model, explanation.query, explanation.model.retriever_.preprocessor
     dataset = model.dataset_ if model.kept_rows_ is None else model.dataset_.take(model.kept_rows_)
     plain = dataset.matrix.shape[1] == len(query) == len(preprocessor.measures) and preprocessor.pca_axes is None
@@ -62,7 +62,9 @@ def make_scene(explanation: Explanation) -> Scene:
         [column.name for column in dataset.schema.used] if dataset.schema else [f"x{at}" for at in range(len(query))]
     )
     if len(query) == 2:
-        field = _field(explanation, model.retriever_.transform(dataset.matrix), points)
+        reach = 1.3 * np.linalg.norm(points[neighbors] - query, axis=1).max()
+        shown = np.array([query - reach, query + reach]) if close and reach else points
+        field = _field(explanation, model.retriever_.transform(dataset.matrix), shown)
         shift, scale = (preprocessor.shift, preprocessor.scale) if plain else (np.zeros(2), np.ones(2))
         field = field._replace(x=field.x * scale[0] + shift[0], y=field.y * scale[1] + shift[1])
         axes = (names[0], names[1]) if plain else ("first encoded feature", "second encoded feature")

@@ -1,6 +1,7 @@
 """The role of each column, and a table as one matrix of numbers and category codes."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,7 +38,7 @@ class Column:
 
 
 def plain_name(name: object) -> str:
-    return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", str(name))).strip().casefold()
 
 
 def find_columns(wanted: Iterable[str], names: Sequence[Any], source: str = "the table") -> list[int]:

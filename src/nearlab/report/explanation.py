@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from nearlab.files import replacing
 from nearlab.models.explain import Explanation
@@ -29,58 +30,54 @@ def _colouring(scene: Scene) -> tuple[dict[str, Any], Any, list[Any]]:
     return palette, slots.__getitem__, scene.classes[coloured].tolist()
 
 
+def _draw(axes: Any, scene: Scene, explanation: Explanation, close: bool) -> Any:
+    """Returns the rows' dots, for a colour bar."""
+    palette, shade, _ = _colouring(scene)
+    near = scene.points[scene.neighbors]
+    dots = axes.scatter(*scene.points.T, c=shade(scene.targets), s=16, alpha=0.6, linewidths=0, **palette)
+    axes.scatter(*near.T, c=shade(scene.targets[scene.neighbors]), s=70 if close else 30, edgecolors="black", **palette)
+    axes.scatter(*scene.query, marker="*", s=200, color="black", edgecolors="white", zorder=5)
+    for point, row in zip(near[: _ANNOTATED * close], explanation.neighbors["row"], strict=False):
+        axes.plot(*np.transpose([scene.query, point]), color="#555", linewidth=0.6, zorder=1)
+        axes.annotate(f"{row}", point, (6, 6), textcoords="offset points", fontsize=9)
+    if (field := scene.field) is not None:
+        extent = field.x[0], field.x[-1], field.y[0], field.y[-1]
+        axes.imshow(shade(field.predictions), extent=extent, origin="lower", aspect="auto", alpha=0.2, **palette)
+        kth = [explanation.neighbors["distance"].max()]
+        axes.contour(field.x, field.y, field.distances, kth, colors="black", linestyles="--", linewidths=1)
+        axes.set(xlim=extent[:2], ylim=extent[2:])
+    elif close:
+        reach = 1.3 * np.abs(near - scene.query).max(axis=0)
+        reach = np.where(reach > 0, reach, 1.0)
+        axes.set(xlim=scene.query[0] + reach[0] * np.array([-1, 1]), ylim=scene.query[1] + reach[1] * np.array([-1, 1]))
+    axes.set(xlabel=short(scene.names[0], 50), ylabel=short(scene.names[1], 50), title="Close up" if close else "")
+    return dots
+
+
 def plot_explanation(explanation: Explanation, path: str | PathLike[str] | None = None) -> Figure:
     """Draw the query and its neighbours, and write a PNG to `path` if one is given.
 
     With two features the picture has the decision regions and the K-th distance; with more, it is a projection.
     """
     scene = make_scene(explanation)
-    palette, shade, labels = _colouring(scene)
     with styled():
-        figure = Figure((8.5, 6), layout="constrained")
-        axes: Any = figure.subplots()
-        legend = [
-            (axes.scatter([], [], color=colour), short(label)) for label, colour in zip(labels, COLOURS, strict=False)
-        ]
-        if scene.classes is not None and len(np.unique(scene.targets)) > len(labels):
-            legend.append((axes.scatter([], [], color=_OTHER), "other classes"))
-        if (field := scene.field) is not None:
-            extent = field.x[0], field.x[-1], field.y[0], field.y[-1]
-            axes.imshow(
-                shade(field.predictions),
-                extent=extent,
-                origin="lower",
-                aspect="auto",
-                alpha=0.2,
-                interpolation="nearest",
-                **palette,
-            )
-            axes.contour(
-                field.x,
-                field.y,
-                field.distances,
-                [explanation.neighbors["distance"].max()],
-                colors="black",
-                linestyles="--",
-                linewidths=1,
-            )
-            legend.append((axes.plot([], [], "k--", linewidth=1)[0], "K-th distance"))
-        near = scene.points[scene.neighbors]
-        dots = axes.scatter(*scene.points.T, c=shade(scene.targets), s=16, alpha=0.6, linewidths=0, **palette)
-        axes.scatter(*near.T, c=shade(scene.targets[scene.neighbors]), s=70, edgecolors="black", **palette)
-        for point, row in zip(near[:_ANNOTATED], explanation.neighbors["row"], strict=False):
-            axes.plot(*np.transpose([scene.query, point]), color="#555", linewidth=0.6, zorder=1)
-            axes.annotate(f"{row}", point, (5, 5), textcoords="offset points", fontsize=8)
-        legend.append((axes.scatter([], [], s=70, color="white", edgecolors="black"), "neighbour, with its row"))
-        legend.append(
-            (axes.scatter(*scene.query, marker="*", s=240, color="black", edgecolors="white", zorder=5), "query")
-        )
+        figure = Figure((11, 5.6), layout="constrained")
+        overview, detail = figure.subplots(1, 2)
+        dots = _draw(overview, scene, explanation, close=False)
+        _draw(detail, scene if scene.field is None else make_scene(explanation, close=True), explanation, close=True)
+        labels = [short(label) for label in _colouring(scene)[2]]
         if scene.classes is None:
-            figure.colorbar(dots, label="target")
-        title = f"Predicted: {short(explanation.prediction_text, 50)} (K = {explanation.k})"
-        note = "" if scene.field is not None else f"\n{scene.caveat}"
-        axes.set(xlabel=short(scene.names[0], 60), ylabel=short(scene.names[1], 60), title=title + note)
-        figure.legend(*zip(*legend, strict=True), loc="outside lower center", ncols=4)
+            figure.colorbar(dots, ax=detail, label="target")
+        elif len(np.unique(scene.targets)) > len(labels):
+            labels.append("other classes")
+        keys = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in [*COLOURS, _OTHER][: len(labels)]]
+        keys += [Line2D([], [], marker=mark, linestyle="", color="black", fillstyle="none") for mark in "o*"]
+        keys += [Line2D([], [], color="black", linestyle="--")] * (scene.field is not None)
+        labels += ["neighbour, with its row", "query", "K-th distance"]
+        figure.legend(keys, labels[: len(keys)], loc="outside lower center", ncols=6)
+        figure.suptitle(
+            f"Predicted: {short(explanation.prediction_text, 50)} (K = {explanation.k})\n{scene.caveat}".strip()
+        )
         if path is not None:
             with replacing(Path(path)) as file:
                 file.write(as_png(figure))

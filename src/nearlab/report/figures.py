@@ -155,6 +155,7 @@ def confusion(record: Record) -> Figure:
     )
     shares = counts / np.maximum([[sizes[str(label)]] for label in record.summary["confusion"]["labels"]], 1)
     figure = _canvas(min(8.0, 3.0 + 0.22 * len(labels) + 0.04 * max(map(len, labels))))
+    figure.set_layout_engine("compressed")
     axes = figure.subplots()
     image = axes.imshow(shares, cmap="Blues", norm=matplotlib.colors.PowerNorm(0.5, 0, 1))
     for row, column in np.argwhere(counts >= 0.5) if len(labels) <= 15 else ():

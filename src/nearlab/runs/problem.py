@@ -96,7 +96,7 @@ def _with_targets(
 ) -> tuple[Source, Target, Array | None]:
     """The rows that have a target, their targets, and their positions if that is not all of them."""
     target = read_target(named_column(source, data.target or "y"), source.frame, task, source.spelling, data.match_case)
-    notes += target.notes
+    notes += [*source.notes, *target.notes]
     if (present := target.present).all():
         return source, target, None
     if not present.any():
@@ -191,7 +191,9 @@ def _unlabelled(source: Source, data: DataSettings, seed: int) -> Problem:
     folds = [Fold(np.arange(len(dataset)), np.arange(len(queries)))]
     stated = source.arrays.distance if source.arrays else None
     metric = "cosine" if stated == "angular" else stated
-    return Problem(source.name, dataset, None, held_out, None, Scheme("holdout", seed=seed), folds, metric)
+    return Problem(
+        source.name, dataset, None, held_out, None, Scheme("holdout", seed=seed), folds, metric, list(source.notes)
+    )
 
 
 def read_problem(settings: Settings) -> Problem:

@@ -22,6 +22,8 @@ from nearlab.search.arrays import LARGEST_VALUE
 from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import row_blocks
 
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
+
 
 class Source(NamedTuple):
     """A file's contents: a table, beside which an array file keeps its matrix."""
@@ -31,6 +33,7 @@ class Source(NamedTuple):
     spelling: Spelling
     matrix: Array | None = None
     arrays: Arrays | None = None
+    notes: tuple[str, ...] = ()
 
 
 def _from_arrays(arrays: Arrays, data: DataSettings, labelled: bool) -> Source:
@@ -68,6 +71,19 @@ def table_spelling(file: TableFile, frame: pd.DataFrame, data: DataSettings) -> 
     return cells.with_usual_decimal(replace(data.spelling, semicolons=file.has_semicolons), frame)
 
 
+def _without_footer(frame: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Totals and remarks under a table are not rows of it."""
+    notes: list[str] = []
+    while frame.index.name and len(frame) > 2 and frame.shape[1] > 2 and len(notes) < 10:
+        first, *others = ("" if pd.isna(cell) else str(cell).strip() for cell in frame.iloc[-1])
+        is_total = _TOTAL.fullmatch(first) and not (frame.iloc[:-1, 0] == frame.iloc[-1, 0]).any()
+        if not (is_total or (not any(others) and not re.fullmatch(r"[-+\d.,]*", first))):
+            break
+        notes.append(f"Left out as a footer: {frame.index.name} {frame.index[-1]}, {first[:40]!r}.")
+        frame = frame.iloc[:-1]
+    return frame, tuple(notes)
+
+
 def read_source(path: Path, data: DataSettings, labelled: bool) -> Source:
     arrays = read_arrays(path) if is_array_file(path) else None
     if arrays := arrays or (None if labelled or data.features else read_list_column(path)):
@@ -75,7 +91,8 @@ def read_source(path: Path, data: DataSettings, labelled: bool) -> Source:
     file = TableFile(path, data.expecting(data.target))
     labels = [name for name in (data.target, data.group, *data.categorical, ",".join(data.categorical)) if name]
     frame = file.read(labels if data.spelling == Spelling() and not data.test else None)
-    return Source(path.name, frame, table_spelling(file, frame, data))
+    frame, notes = _without_footer(frame)
+    return Source(path.name, frame, table_spelling(file, frame, data), notes=notes)
 
 
 def column_names(given: tuple[str, ...], frame: pd.DataFrame) -> list[str]:

@@ -180,7 +180,7 @@ def enclose(tree: Tree, first_node: int, stop_node: int, centre: Array) -> None:
 
 
 @inlined
-def _larger(left: float, right: float) -> float:
+def _larger(left: Any, right: Any) -> Any:
     return left if left > right else right  # one instruction, where `max` must also mind NaN
 
 
