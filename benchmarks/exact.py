@@ -133,7 +133,7 @@ def measure(load: Callable[[], tuple], metric: str, k: int, batch: int, must: fl
         )
     row = against_fastest(name, timers, must)
     if batch < 100 and row.ratio < must:
-        row.note, row.ours = "after the 50 µs allowed for Python", max(row.ours - 50e-6, 1e-6)
+        row.note, row.allowance = "50 µs a call are allowed for Python", 50e-6
     return row
 
 

@@ -17,13 +17,14 @@ class Row:
     theirs: float
     must: float
     note: str = ""
+    allowance: float = 0.0  # seconds
 
     @property
     def ratio(self) -> float:
         return self.theirs / self.ours
 
     def __str__(self) -> str:
-        verdict = "" if self.ratio >= self.must else " **missed**"
+        verdict = "" if self.theirs >= self.must * (self.ours - self.allowance) else " **missed**"
         cells = [self.case, f"{self.ratio:.2f}x", f"{self.must:g}x{verdict}", duration(self.ours)]
         return f"| {' | '.join(cells)} | {self.peer} {duration(self.theirs)} | {self.note} |"
 

@@ -89,6 +89,10 @@ def test_a_users_experiment_and_a_runs_own_config(nearlab):
     assert stored("results.csv", "again").score.tolist() == stored("results.csv").score.tolist()
 
 
+def test_a_k_too_large_for_inner_folds_is_still_corrected(nearlab):
+    assert "(bootstrap)" in nearlab("data=iris", "k=100,110").out
+
+
 def test_keys_that_change_the_data_make_separate_runs(nearlab):
     nearlab("data=iris,students", "k=1", "out=run")
     assert [stored("summary.json", f"run/data-{n}")["data"]["name"] for n in ("iris", "students")] == [

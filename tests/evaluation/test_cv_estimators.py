@@ -12,7 +12,7 @@ rng = np.random.default_rng(0)
 TIED, LABELS = rng.integers(0, 3, (90, 3)), np.arange(90) % 3
 
 
-@pytest.mark.parametrize("scoring", ["r2", "neg_mean_absolute_error"])
+@pytest.mark.parametrize("scoring", ["r2", "neg_mean_absolute_error", "neg_mean_squared_error"])
 def test_agrees_with_grid_search(scoring):
     X, y = load_diabetes(return_X_y=True)
     grid = {"kneighborsregressor__n_neighbors": [1, 4, 19], "kneighborsregressor__weights": ["uniform", "distance"]}

@@ -32,6 +32,7 @@ _SCIKIT_LEARN_NAMES = {
     "neg_log_loss": "log_loss",
     "neg_root_mean_squared_error": "rmse",
     "neg_mean_absolute_error": "mae",
+    "neg_mean_squared_error": "mse",
 }
 
 
@@ -107,7 +108,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every combination, then refit the winner on all rows."""
-        names = CLASSIFICATION if is_classifier(self) else REGRESSION
+        names = CLASSIFICATION if is_classifier(self) else (*REGRESSION, "mse")
         known = [*names, *(alias for alias, name in _SCIKIT_LEARN_NAMES.items() if name in names)]
         scoring = check_choice("scoring", self.scoring or names[0], known)
         score = _SCIKIT_LEARN_NAMES.get(scoring, scoring)

@@ -16,7 +16,8 @@ from nearlab.search.threads import in_pieces
 
 CLASSIFICATION = ("accuracy", "balanced_accuracy", "f1_macro", "roc_auc", "log_loss")
 REGRESSION = ("r2", "rmse", "mae")
-LOSSES = ("log_loss", "rmse", "mae")
+LOSSES = ("log_loss", "rmse", "mae", "mse")
+_ROW_MEANS = ("log_loss", "mae", "mse")
 NEED_PROBABILITIES = {"roc_auc", "log_loss"}
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -41,7 +42,7 @@ class Scorer:
         """One value for each K; NaN if the rows have no weight."""
         if not self.total:
             return np.full(len(self.votes.predicted), np.nan)
-        if name in ("log_loss", "mae"):
+        if name in _ROW_MEANS:
             return self._mean(self._row_losses(name))
         if name in REGRESSION:
             error = self._mean(self._squares)
@@ -64,7 +65,7 @@ class Scorer:
         if name == "roc_auc":
             return self._areas(True)[1] * self.weights
         score, each = self.score(name)[:, None], self.weights / self.total
-        if name in ("log_loss", "mae"):
+        if name in _ROW_MEANS:
             return (self._row_losses(name) - score) * each
         if name == "rmse":
             return _ratio(self._squares - score**2, 2 * score) * each
@@ -101,6 +102,8 @@ class Scorer:
         return hits, claimed, np.bincount(self.truth, self.weights, self.n_classes)
 
     def _row_losses(self, name: str) -> Array:
+        if name == "mse":
+            return self._squares
         if name == "mae":
             return np.abs(self.votes.predicted - self.truth)
         owners, likelihood = self.votes.owners, np.zeros(self.votes.predicted.shape)

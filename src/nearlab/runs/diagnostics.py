@@ -1,11 +1,13 @@
 """What a careful reader would check before trusting the winner's score."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from nearlab.errors import InputError
 from nearlab.evaluation.folds import Fold
 from nearlab.evaluation.scores import NEED_PROBABILITIES, Scorer, direction
 from nearlab.evaluation.selection import bootstrap_corrected, choose, equally_good, fold_error, fold_mean
@@ -96,15 +98,9 @@ def corrected_score(results: Results, problem: Problem, select: str) -> tuple[fl
     sign, eligible = direction(results.searches[0].scores[0]), results.eligible
     if eligible.sum() == 1:
         return sign * float(merits[eligible][0]), "none needed"
-    mutual = problem.scheme.name in ("kfold", "group", "loo")
-    enough = len(problem.dataset) >= 5 and (problem.groups is None or len(np.unique(problem.groups)) >= 4)
-    if (
-        mutual
-        and enough
-        and len(problem.dataset) <= NESTED_UP_TO
-        and (problem.groups is None or problem.scheme.folds > 2)
-    ):
-        return _nested(results, problem, select), "nested folds"
+    if problem.scheme.name in ("kfold", "group", "loo") and len(problem.dataset) <= NESTED_UP_TO:
+        with suppress(InputError):  # the inner folds may be too small for these settings
+            return _nested(results, problem, select), "nested folds"
     parts = merits[eligible], errors[eligible], sign * results.influence[eligible], ks[eligible], families[eligible]
     return sign * bootstrap_corrected(*parts, select), "bootstrap"
 

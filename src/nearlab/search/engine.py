@@ -100,7 +100,7 @@ class Engine:
         steps = SpatialTree(sample, False, 1).search(queries, new_answer(len(queries), depth, depth), 1)
         steps_each = steps / len(queries)
         # A search that reads the whole sample grows with the rows; one that reads little hardly does.
-        growth = min(1.0, 0.1 + 0.8 * math.sqrt(steps_each / (size / 6)))
+        growth = min(1.0, 0.05 + 0.8 * math.sqrt(steps_each / (size / 6)))
         return steps_each / share**growth * step_seconds(space) + k * 3 * space.verify_seconds()
 
     def search(self, queries: Array, answer: Answer, threads: int) -> None:

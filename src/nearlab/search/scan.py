@@ -32,7 +32,7 @@ def code_sizes(space: Space) -> list[int]:
 def scan_seconds(space: Space, k: int, itemsize: int) -> float:
     """The rough cost of one query of a batch, on one thread."""
     slowdown = (1.0, 1.2, 2.0, 25.0)[tile_norm(space.geometry.p)]
-    pair = (0.05 + 0.0022 * space.geometry.dims * itemsize * slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
+    pair = (0.07 + 0.0022 * space.geometry.dims * itemsize * slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
     return len(space) * pair + k * (math.log2(len(space) / k + 1) * 1.5e-8 + 1.5 * space.verify_seconds())
 
 

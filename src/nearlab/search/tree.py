@@ -25,7 +25,7 @@ def build_seconds(space: Space) -> float:
 
 def step_seconds(space: Space) -> float:
     """The rough cost of one step of a search: a box, or 16 rows."""
-    return (5 + 0.8 * space.geometry.dims) * 1e-9
+    return (7 + 0.55 * space.geometry.dims) * 1e-9
 
 
 class SpatialTree:

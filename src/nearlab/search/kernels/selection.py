@@ -75,6 +75,8 @@ def bound_kth(values: Array, count: int, k: int) -> float:
         block = load(values, start)
         lows, highs = minimum(lows, block), maximum(highs, first(block, count - start, splat(0.0)))
     low, high, within = smallest(lows), largest(highs), count
+    if k == 1:
+        return low
     for _ in range(24):
         if within <= k + (k >> 3) or high <= low * 1.0005:
             break
@@ -136,7 +138,7 @@ def verify(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool
             distances[kept], ids[kept] = distance, row
             kept += (distance <= reach) & ((distance < last) | ((distance == last) & (row <= last_id)))
         count = kept
-    if _sort(distances, ids, count, pool.spare_distances, pool.spare_ids):
+    if count > 1 and _sort(distances, ids, count, pool.spare_distances, pool.spare_ids):
         distances, ids = pool.spare_distances, pool.spare_ids
 
     reach = distances[answer.k - 1] * (1.0 + TIE_TOLERANCE) if count >= answer.k else math.inf
