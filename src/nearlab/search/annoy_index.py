@@ -53,6 +53,7 @@ class AnnoyIndex(ApproximateIndex):
     metrics = ("euclidean", "manhattan", "cosine", "mahalanobis")
     distribution = "annoy"
     probe_share = 0.1
+    margin = 3.5  # its sample is smaller
     most_probes = 1500
 
     def __init__(

@@ -32,6 +32,7 @@ class ApproximateIndex(NeighborIndex):
     search_parameters = ("effort", "target_recall")
     distribution: ClassVar[str]  # the library's package, whose version a stored index must match
     probe_share: ClassVar[float] = 0.2  # of the rows, which stand in for unseen queries
+    margin: ClassVar[float] = 2.5  # standard errors, for the luck of the sample
     most_probes: ClassVar[int] = 2000
     target_recall: float
     effort: int | None
@@ -149,7 +150,11 @@ class ApproximateIndex(NeighborIndex):
         """The least effort at which sampled rows, each left out of its own answer, reach `target`."""
         n_probes = min(len(self._probes), n_probes or max(300, 200_000 // k))
         chosen = np.linspace(0, len(self._probes) - 1, n_probes).astype(int)
-        if n_probes < _FEWEST_PROBES or k >= len(self.space_) or assured_recall(np.ones(n_probes), k) < target:
+        if (
+            n_probes < _FEWEST_PROBES
+            or k >= len(self.space_)
+            or assured_recall(np.ones(n_probes), k, self.margin) < target
+        ):
             return None
         queries, own = self.space_.points[self._probes[chosen]], self._probe_rows[chosen]
         distances, points = (array[chosen, : k + 1].copy() for array in self._exact_answer(k + 1))
@@ -167,7 +172,10 @@ class ApproximateIndex(NeighborIndex):
             stepped_in = self._refill(queries, answer)
             found = without_own(*self._as_rows(answer, k + 1), own)[0]
             # An effort so low that exact search often steps in would pass, and be slow.
-            return stepped_in <= 0.02 * n_probes and assured_recall(query_recall(found, truth, k), k) >= target
+            return (
+                stepped_in <= 0.02 * n_probes
+                and assured_recall(query_recall(found, truth, k), k, self.margin) >= target
+            )
 
         low, first, high = self._effort_range(k)
         known = [effort for (depth, _), effort in self._efforts.items() if depth == k and effort]

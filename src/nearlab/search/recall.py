@@ -8,7 +8,6 @@ import numpy as np
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.selection import TIE_TOLERANCE
 
-_STANDARD_ERRORS = 2.5  # of margin for the luck of the sample
 _CLOSE_ENOUGH = 1.08
 
 
@@ -17,12 +16,10 @@ def query_recall(found: Array, truth: Array, k: int) -> Array:
     return np.count_nonzero(found[:, :k] <= truth[:, k - 1 : k] * (1 + 2 * TIE_TOLERANCE), axis=1) / k
 
 
-def assured_recall(recalls: Array, k: int) -> float:
-    """What a sample of queries vouches for. Like Wilson's bound, it keeps a flawless sample modest."""
-    unseen = _STANDARD_ERRORS**2 / (2 * len(recalls) * k**0.75)
-    return float(
-        recalls.mean() - unseen - math.hypot(_STANDARD_ERRORS * recalls.std() / math.sqrt(len(recalls)), unseen)
-    )
+def assured_recall(recalls: Array, k: int, margin: float) -> float:
+    """What a sample vouches for, `margin` standard errors down. As in Wilson's bound, a flawless one stays modest."""
+    unseen = 3.125 / (len(recalls) * k**0.75)
+    return float(recalls.mean() - unseen - math.hypot(margin * recalls.std() / math.sqrt(len(recalls)), unseen))
 
 
 def least_effort(reaches: Callable[[int], bool], low: int, guess: int, high: int) -> int | None:
