@@ -82,9 +82,9 @@ def measure_faiss(folder: Path, data: str, k: int, target: float, single: bool, 
     assert reached >= target, f"{name}: recall {reached}"
     searches = {"nearlab": partial(index.search, k=k)}
     for peer, search in peers.items():
-        effort = k
-        while recall(search(queries, k, effort)) < target:
-            effort = max(effort + 1, int(effort * 1.08))
+        effort = least_effort(lambda e, search=search: recall(search(queries, k, e)) >= target, k, 2 * k, 4096, 1.04)
+        if effort is None:
+            continue
         searches[peer] = partial(search, k=k, effort=effort)
     timers = {
         label: partial(one_by_one, search, queries) if single else partial(timed, partial(search, queries))

@@ -18,7 +18,10 @@ def _encoded_width(problem: Problem) -> int:
 def estimate_seconds(unit: Unit, problem: Problem) -> float:
     fold, width, first = problem.folds[unit.fold], _encoded_width(problem), unit.searches[0]
     index, n_train, n_test = first.setup.index(), len(fold.train), len(fold.test)
-    seconds = index.rough_seconds(n_train, width, n_test * len(unit.searches), first.ks[-1])
+    # Tuning asks thousands of queries of its own, and the last points of recall are the dearest.
+    targets = [dict(search.parameters).get("target_recall") for search in unit.searches]
+    queries = sum((n_test + 6000) * (0.05 / max(1 - target, 0.001)) ** 0.5 if target else n_test for target in targets)
+    seconds = index.rough_seconds(n_train, width, int(queries), first.ks[-1])
     seconds += n_train * width * 4e-9 * (first.setup.recipe != Recipe())
     seconds += sum(n_test * len(search.ks) * len(search.rules) * 1.5e-7 + 0.02 for search in unit.searches)
     return seconds / thread_count()

@@ -54,6 +54,7 @@ class AnnoyIndex(ApproximateIndex):
     distribution = "annoy"
     probe_share = 0.1
     margin = 3.5  # its sample is smaller
+    precision = 1.2  # each try is slow
     most_probes = 1500
 
     def __init__(
@@ -124,7 +125,7 @@ class AnnoyIndex(ApproximateIndex):
 
     def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
         build = 2 * n_rows * self.n_trees * (5e-6 + dims * 5e-9)
-        return build + (n_queries + 6000) * (dims + 100) * (n_rows * k) ** 0.5 * 1.5e-9
+        return build + n_queries * (dims + 100) * (n_rows * k) ** 0.5 * 1.5e-9
 
     def _calibrate(self, k: int, target: float, guess: int | None = None, n_probes: int | None = None) -> int | None:
         return super()._calibrate(k, target, guess, n_probes) if len(self._withheld) else None

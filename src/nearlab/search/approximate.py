@@ -33,6 +33,7 @@ class ApproximateIndex(NeighborIndex):
     distribution: ClassVar[str]  # the library's package, whose version a stored index must match
     probe_share: ClassVar[float] = 0.2  # of the rows, which stand in for unseen queries
     margin: ClassVar[float] = 2.5  # standard errors, for the luck of the sample
+    precision: ClassVar[float] = 1.08  # the effort found is within this factor of the least
     most_probes: ClassVar[int] = 2000
     target_recall: float
     effort: int | None
@@ -179,7 +180,7 @@ class ApproximateIndex(NeighborIndex):
 
         low, first, high = self._effort_range(k)
         known = [effort for (depth, _), effort in self._efforts.items() if depth == k and effort]
-        return least_effort(reaches, low, guess or (known[-1] if known else first), high)
+        return least_effort(reaches, low, guess or (known[-1] if known else first), high, self.precision)
 
     def _exact_answer(self, depth: int) -> tuple[Array, Array]:
         if self._truth is None or self._truth[0].shape[1] < depth:

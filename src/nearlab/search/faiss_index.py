@@ -195,7 +195,7 @@ class FaissIndex(ApproximateIndex):
 
     def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
         build = n_rows * (dims + 30) * (3e-8 if self.check_parameters().p == 2 else 3e-7)
-        return build + (n_queries + 10_000) * (dims + 100 + 10 * k) * math.sqrt(n_rows) * 1.5e-10
+        return build + n_queries * (dims + 100 + 10 * k) * math.sqrt(n_rows) * 1.5e-10
 
     def _may_fall_back(self) -> bool:
         return self.index in NAMED

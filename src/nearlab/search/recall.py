@@ -8,8 +8,6 @@ import numpy as np
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.selection import TIE_TOLERANCE
 
-_CLOSE_ENOUGH = 1.08
-
 
 def query_recall(found: Array, truth: Array, k: int) -> Array:
     """For each query, the share of its first k distances that lie within the true k-th."""
@@ -22,14 +20,14 @@ def assured_recall(recalls: Array, k: int, margin: float) -> float:
     return float(recalls.mean() - unseen - math.hypot(margin * recalls.std() / math.sqrt(len(recalls)), unseen))
 
 
-def least_effort(reaches: Callable[[int], bool], low: int, guess: int, high: int) -> int | None:
-    """Nearly the smallest effort from `low` to `high` that reaches the target; None if none does."""
+def least_effort(reaches: Callable[[int], bool], low: int, guess: int, high: int, within: float = 1.08) -> int | None:
+    """The least effort from `low` to `high` that reaches the target, `within` a factor; None if none does."""
     failed, passed = low - 1, min(max(guess, low), high)
     while not reaches(passed):
         if passed == high:
             return None
         failed, passed = passed, min(2 * passed, high)
-    while passed > max(failed + 1, failed * _CLOSE_ENOUGH):
+    while passed > max(failed + 1, failed * within):
         middle = max(round(math.sqrt(max(failed, passed / 3) * passed)), failed + 1)
         middle = min(middle, passed - 1)
         failed, passed = (failed, middle) if reaches(middle) else (middle, passed)
