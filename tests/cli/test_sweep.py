@@ -125,7 +125,7 @@ def test_approximate_rows_are_compared_with_an_exact_search_that_was_not_asked_f
 
 def test_a_higher_recall_is_tried_before_a_backend_is_ruled_out(nearlab):
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(1500, 12)), rng.integers(0, 9, 1500)
+    X, y = rng.normal(size=(8000, 12)), rng.integers(0, 9, 8000)
     np.savez("d.npz", X=np.vstack([X, X + rng.normal(size=X.shape) * 0.3]), y=np.tile(y, 2))
     nearlab(
         "data.path=d.npz",

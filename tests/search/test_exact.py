@@ -70,7 +70,7 @@ def test_the_bounds_enclose_every_distance(problem):
         for query in queries[np.abs(queries.astype(float)).max(axis=1) > 0][:6]:
             answer = new_answer(1, len(space), len(space))
             Scan(space, itemsize, False, 1).search(query[None], answer, 1)
-            true = answer.distances[0][np.argsort(answer.ids[0])]
+            true = answer.distances[0][np.argsort(answer.ids[0])][pools[-1].ids[0, : len(space)]]
             true = np.sqrt(2 * true) if metric == "cosine" else true
             assert (pools[-1].bounds[0, 1, : len(space)] * (1 + 1e-9) >= true).all()
 

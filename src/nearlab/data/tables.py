@@ -76,7 +76,7 @@ def _cell_text(value: object) -> str:
 def _sheet(path: Path, layout: Layout) -> pd.DataFrame:
     with pd.ExcelFile(path, engine="calamine") as book:
         names = [check_choice("data.sheet", layout.sheet, book.sheet_names)] if layout.sheet else book.sheet_names
-        sheets = (book.parse(name, header=None, dtype=object, na_filter=False) for name in names)
+        sheets = (pd.read_excel(book, name, header=None, dtype=object, na_filter=False) for name in names)
         cells = next((sheet for sheet in sheets if not sheet.empty), pd.DataFrame()).map(_cell_text).astype("str")
     header = find_header(cells.head(200 + (layout.header or 0)).to_numpy().tolist(), layout, path.name)
     return _named(cells.set_axis(cells.index + 1).iloc[header.first_row :], header.names, "sheet row")

@@ -40,9 +40,7 @@ class Record:
             json.loads((path / f"{name}.json").read_text(encoding="utf-8"))
             for name in ("summary", "best", "run", "failures")
         )
-        self.table = pd.read_csv(
-            path / "results.csv", keep_default_na=False, na_values=[""], float_precision="round_trip"
-        )
+        self.table = pd.read_csv(path / "results.csv", keep_default_na=False, na_values=[""])
         self.data, self.score = self.summary["data"], self.summary.get("score")
         self.score_name = SCORE_NAMES.get(self.score, "")
 
@@ -54,7 +52,11 @@ class Record:
     def like_best(self, keys: list[str]) -> pd.Series:
         same = pd.Series(True, self.table.index)
         for key in keys:
-            same &= self.table[key].isna() if self.best[key] is None else self.table[key] == self.best[key]
+            column, value = self.table[key], self.best[key]
+            if isinstance(value, float):  # a CSV reader may miss the last digit
+                same &= np.isclose(column, value, rtol=1e-12, atol=0)
+            else:
+                same &= column.isna() if value is None else column == value
         return same
 
     @cached_property

@@ -211,6 +211,7 @@ def _spaces(axes: Axes, problem: Problem, skipped: list[str]) -> list[tuple[Reci
     spaces = []
     swept = {"metric": metrics, "p": axes.p, "scaling": axes.scaling, "reduce": axes.reduce, "reduce.dims": axes.dims}
     for metric, p, scaling, reduce, dims in (dict(combination).values() for combination in _combinations(swept)):
+        metric = "chebyshev" if metric == "minkowski" and p == math.inf else metric  # JSON has no infinity
         recipe = Recipe(scaling, reduce, None if reduce == "none" else dims)
         if reduce == "select" and (problem.folds[0].leave_one_out or problem.target is None):
             skipped.append("reduce=select, which needs labels that the test rows have no part in")
