@@ -228,3 +228,9 @@ def test_only_formulas_get_an_apostrophe(tmp_path):
     written = pd.read_csv(tmp_path / "o.csv", dtype=str)
     assert written["'=name"].tolist() == ["'=1+1", "'+x", "-1", "-1,5e3", "'@a", "a=b", '"q"', "'-2+3"]
     assert set(written.n) == {"-1.5"}
+
+
+def test_held_out_queries_do_not_undo_the_users_own_shuffle(tmp_path):
+    np.save(tmp_path / "v.npy", np.random.default_rng(0).permutation(5000)[:, None])
+    queries = load_problem(Settings("recall", DataSettings(path=str(tmp_path / "v.npy")))).held_out.matrix
+    assert queries.mean() == pytest.approx(2500, abs=200)

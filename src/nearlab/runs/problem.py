@@ -25,6 +25,8 @@ from nearlab.search.duplicates import find_duplicates
 from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import row_blocks
 
+_QUERY_STREAM = 0x6E6C
+
 
 @dataclass
 class Problem:
@@ -183,7 +185,8 @@ def _unlabelled(source: Source, data: DataSettings, seed: int) -> Problem:
         queries = encoded_like(source._replace(matrix=Arrays(source.name, {"X": queries}).rows), dataset)
     if queries is None:
         n_queries = min(check_count("data.queries", data.queries), max(len(matrix) // 5, 1))
-        is_query = np.random.default_rng(seed).permutation(len(matrix)) < n_queries
+        # A stream of its own: the plain seed would undo a shuffle made with it, and pick one block of a sorted file.
+        is_query = np.random.default_rng([seed, _QUERY_STREAM]).permutation(len(matrix)) < n_queries
         queries, dataset = matrix[is_query], dataset.take(np.flatnonzero(~is_query))
     elif schema is None:
         check_matrix(queries, "The query array", 1)

@@ -135,7 +135,9 @@ class AnnoyIndex(ApproximateIndex):
 
     def _effort_range(self, k: int) -> tuple[int, int, int]:
         guess = max(4 * k * self.n_trees, len(self.space_) // 50)
-        return k, guess, min(len(self.space_) * min(self.n_trees, 4) + k * self.n_trees, 2**31 - 1)
+        # Past this, Annoy reads more than there are rows, and is hundreds of times slower than exact search.
+        most = min(len(self.space_) * min(self.n_trees, 4), len(self.space_) + 100_000) + k * self.n_trees
+        return k, guess, min(most, 2**31 - 1)
 
     def _dump(self) -> tuple[dict[str, Any], Array]:
         return {"withholds": bool(len(self._withheld))}, np.memmap(self._file, np.uint8, "r").view(np.ndarray)
