@@ -1,0 +1,37 @@
+"""Finding columns by name."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from nearlab.errors import InputError, suggest
+
+
+def plain_name(name: object) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", str(name))).strip().casefold()
+
+
+def find_columns(wanted: Iterable[str], names: Sequence[Any], source: str = "the table") -> list[int]:
+    """Positions by name. Letter case and spacing count only where they tell two columns apart."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        exact.setdefault(str(name), []).append(position)
+        loose.setdefault(plain_name(name), []).append(position)
+    positions = []
+    for name in wanted:
+        found = exact.get(name) or loose.get(plain_name(name))
+        if not found:
+            hint = " Its first line looks like data; if not, set data.header=1." * ("column_1" in exact)
+            raise InputError(f"There is no column {name!r} in {source}. {suggest(name, names)}{hint}")
+        if len(found) > 1:
+            places = " and ".join(str(position + 1) for position in found)
+            raise InputError(f"{name!r} names columns {places} of {source}. Rename one of them.")
+        positions.append(found[0])
+    return positions
+
+
+def as_pandas(table: Any) -> Any:
+    """Polars' and Arrow's tables have named columns too, which a plain array of them would lose."""
+    return table.to_pandas() if hasattr(table, "columns") and hasattr(table, "to_pandas") else table
