@@ -13,7 +13,7 @@ from nearlab.data.delimited import DelimitedFile
 from nearlab.data.header import find_header
 from nearlab.data.source import EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout, reading
 from nearlab.errors import InputError, check_choice
-from nearlab.models.schema import plain_name
+from nearlab.names import plain_name
 from nearlab.search.kernels.jit import Array
 
 _WORTH_TYPING = 2**20  # bytes

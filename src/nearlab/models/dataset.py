@@ -1,13 +1,23 @@
 """Encoded rows with their targets: what estimators, folds and sweeps all work on."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.models.schema import Schema
 from nearlab.search.kernels.jit import Array
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a file was laid out, by which another one without names can be matched to it."""
+
+    kind: Literal["table", "headerless", "array"]
+    columns: tuple[str, ...]  # all of them, in the file's order
+    target: str | None = None  # if it is one of `columns`
+    semicolons: bool = False
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,7 @@ class Dataset:
     source_rows: Array | None = None  # each row's place in the user's data, if some were left out
     input_names: tuple[Any, ...] | None = None  # all columns of the user's DataFrame
     column_target: bool = False  # a single target was given as (rows, 1)
+    origin: Origin | None = None  # if the rows came from a file
 
     def __len__(self) -> int:
         return len(self.matrix)

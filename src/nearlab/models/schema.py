@@ -1,7 +1,6 @@
 """The role of each column, and a table as one matrix of numbers and category codes."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,10 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearlab.errors import InputError, suggest
+from nearlab.errors import InputError
 from nearlab.models import cells
 from nearlab.models.cells import AmbiguousCell, Spelling
 from nearlab.models.preprocessing import BOOLEAN, CATEGORY, DATE, NUMBER
+from nearlab.names import find_columns
 from nearlab.search.arrays import LARGEST_VALUE
 from nearlab.search.kernels.jit import Array
 from nearlab.search.threads import in_pieces, thread_count
@@ -33,32 +33,10 @@ class Column:
     role: str  # one of USED, or why the column is left out
     categories: tuple[str, ...] = ()
     dayfirst: bool | None = None
-    decimal: str | None = None  # this and `missing`: as the user gave them for the fitted table
-    missing: tuple[str, ...] = ()
-
-
-def plain_name(name: object) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", str(name))).strip().casefold()
-
-
-def find_columns(wanted: Iterable[str], names: Sequence[Any], source: str = "the table") -> list[int]:
-    """Positions by name. Letter case and spacing count only where they tell two columns apart."""
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for position, name in enumerate(names):
-        exact.setdefault(str(name), []).append(position)
-        loose.setdefault(plain_name(name), []).append(position)
-    positions = []
-    for name in wanted:
-        found = exact.get(name) or loose.get(plain_name(name))
-        if not found:
-            hint = " Its first line looks like data; if not, set data.header=1." * ("column_1" in exact)
-            raise InputError(f"There is no column {name!r} in {source}. {suggest(name, names)}{hint}")
-        if len(found) > 1:
-            places = " and ".join(str(position + 1) for position in found)
-            raise InputError(f"{name!r} names columns {places} of {source}. Rename one of them.")
-        positions.append(found[0])
-    return positions
+    decimal: str | None = None  # None if nothing in the fitted table showed a mark
+    missing: tuple[str, ...] = ()  # as the user gave them
+    grouped: bool | None = None  # whether its numbers had thousands separators; None in a model of format 1
+    unit: str | None = None  # "kg", "$" or "%"; "" for bare numbers; None in a model of format 1
 
 
 def cell_error(column: pd.Series, position: int, reason: str) -> InputError:

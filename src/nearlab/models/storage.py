@@ -12,7 +12,7 @@ import numpy as np
 from nearlab import __version__
 from nearlab.errors import InputError
 from nearlab.files import replacing
-from nearlab.models.dataset import Dataset
+from nearlab.models.dataset import Dataset, Origin
 from nearlab.models.preprocessing import Preprocessor
 from nearlab.models.retriever import Retriever, voting_rows
 from nearlab.models.schema import Column, Schema
@@ -23,7 +23,7 @@ from nearlab.search.registry import backend_name, new_index
 if TYPE_CHECKING:
     from nearlab.models.estimators import KNNModel
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST = "model.json"
 _DATASET_ARRAYS = ("matrix", "targets", "weights", "source_rows")
 
@@ -62,6 +62,7 @@ def save(model: "KNNModel", path: Path) -> None:
         "parameters": _describe_parameters(model),
         "columns": dataset.schema and [asdict(column) for column in dataset.schema.columns],
         "input": [name if isinstance(name, int) else str(name) for name in dataset.input_names or ()],
+        "origin": dataset.origin and asdict(dataset.origin),
         "classes": classes,
         "column_target": dataset.column_target,
         "index": index_state,
@@ -101,6 +102,8 @@ def _restore(manifest: dict[str, Any], arrays: dict[str, Array], kinds: Sequence
         arrays["matrix"], schema, arrays["targets"], classes or None, arrays.get("weights"), arrays.get("source_rows")
     )
     dataset = replace(dataset, input_names=tuple(manifest["input"]) or None, column_target=manifest["column_target"])
+    if origin := manifest.get("origin"):  # format 1 has none
+        dataset = replace(dataset, origin=Origin(**origin | {"columns": tuple(origin["columns"])}))
     if dataset.targets.shape[0] != len(dataset) or dataset.row_weights.shape != (len(dataset),):
         raise ValueError("its arrays differ in length")
     for codes, labels in zip(dataset.targets.T, classes, strict=False):

@@ -16,7 +16,8 @@ from nearlab.models import cells
 from nearlab.models.cells import Spelling
 from nearlab.models.dataset import Dataset
 from nearlab.models.preprocessing import NUMBER
-from nearlab.models.schema import Column, Schema, find_columns, infer_schema
+from nearlab.models.schema import Column, Schema, infer_schema
+from nearlab.names import find_columns
 from nearlab.runs.settings import DataSettings
 from nearlab.search.arrays import LARGEST_VALUE
 from nearlab.search.kernels.jit import Array
