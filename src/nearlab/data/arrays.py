@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.parquet as pq
 
 from nearlab.data.source import ARRAY_SUFFIXES, PARQUET_SUFFIXES, reading
 from nearlab.data.tables import is_list, list_matrix
@@ -105,9 +105,8 @@ def read_list_column(path: Path) -> Arrays | None:
     """The vectors of a Parquet file that has one list column."""
     if path.suffix.lower() not in PARQUET_SUFFIXES:
         return None
-
     with reading(path):
-        names = [field.name for field in pa.parquet.read_schema(path) if is_list(field.type)]
-        if len(names) != 1 or not (table := pa.parquet.read_table(path, columns=names)).num_rows:
+        names = [field.name for field in pq.read_schema(path) if is_list(field.type)]
+        if len(names) != 1 or not (table := pq.read_table(path, columns=names)).num_rows:
             return None
         return Arrays(path.name, {"X": list_matrix(table.column(0).combine_chunks(), names[0])})

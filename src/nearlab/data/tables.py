@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from nearlab.data.delimited import DelimitedFile
 from nearlab.data.header import find_header
@@ -58,9 +59,8 @@ def _parquet_column(name: str, column: pa.Array) -> pd.Series | pd.DataFrame:
 
 
 def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
-
     start = 0
-    with pa.parquet.ParquetFile(path) as file:
+    with pq.ParquetFile(path) as file:
         for batch in file.iter_batches(2**16):
             parts = [_parquet_column(*pair) for pair in zip(batch.schema.names, batch.columns, strict=True)]
             yield pd.concat(parts, axis=1).set_axis(pd.RangeIndex(start, start + len(batch)))
