@@ -9,11 +9,12 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import cpu_count
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from nearlab.errors import InputError
 from nearlab.search.kernels.jit import Array
+from nearlab.search.thread_limits import allowed_threads, cores, held_to
+from nearlab.search.thread_limits import serial_blas as serial_blas
 
 Result = TypeVar("Result")
 
@@ -23,17 +24,11 @@ _PIECE = 0.05
 
 _limit: int | None = None
 _state = threading.local()
-_BLAS_LOCK = threading.RLock()
-
-
-@cache
-def _cores() -> int:
-    return int(cpu_count())
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(32, 2 * _cores()), "nearlab", setattr, (_state, "in_pool", True))
+    return ThreadPoolExecutor(max(32, 2 * (os.cpu_count() or 1)), "nearlab", setattr, (_state, "in_pool", True))
 
 
 if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of its threads
@@ -41,15 +36,20 @@ if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of i
 
 
 def thread_count(n_jobs: Any = -1) -> int:
-    """As in scikit-learn: None is one thread, −1 every core, −2 all but one."""
+    """As in scikit-learn: None is one thread, −1 all that are allowed, −2 all but one.
+
+    A positive number and `thread_limit` are orders, so outer limits give way to them.
+    """
     if type(n_jobs) is int and n_jobs == -1 and _limit is None:
-        return _cores()
+        return allowed_threads()
     if n_jobs is None:
         return 1
     if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
         raise InputError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}.")
-    available = min(_limit or _cores(), _cores())
-    return max(1, available + 1 + int(n_jobs)) if n_jobs < 0 else min(int(n_jobs), _limit or 2 * _cores())
+    if n_jobs > 0:
+        return min(int(n_jobs), _limit or 2 * cores())
+    available = min(_limit, cores()) if _limit else allowed_threads()
+    return max(1, available + 1 + int(n_jobs))
 
 
 @contextmanager
@@ -61,22 +61,10 @@ def thread_limit(threads: int | None) -> Iterator[None]:
         return
     previous, _limit = _limit, threads
     try:
-        with threadpool_limits(threads):
+        with held_to(threads, ThreadpoolController()):
             yield
     finally:
         _limit = previous
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """On one thread, BLAS gives the same bits at any thread count, and leaves no threads spinning."""
-    with _BLAS_LOCK, _blas().limit(limits=1):
-        yield
 
 
 def in_pieces(
