@@ -1,9 +1,9 @@
 """Building and querying FAISS indexes, with the library's traps handled in one place."""
 
 import math
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -15,7 +15,7 @@ from nearlab.search.kernels.jit import Array
 
 # With other norms, FAISS's coded indexes rank by the wrong metric or abort the process.
 ANY_NORM = re.compile(r"Flat|IVF\d+,Flat|HNSW\d+(,Flat)?")
-_FIRST_PROCESS = os.getpid()
+_ADDS_ONCE = re.compile(r"(?<!_)(NSG|NNDescent)")  # after an underscore, it holds only an IVF's centres
 
 
 @cache
@@ -27,14 +27,36 @@ def library() -> Any:
 
 @contextmanager
 def openmp_threads(threads: int) -> Iterator[None]:
-    """The setting belongs to the calling thread."""
+    """The setting belongs to the calling thread. Only one is safe there, since a fork may have left it a dead pool."""
     faiss = library()
     previous = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(threads if os.getpid() == _FIRST_PROCESS else 1)  # OpenMP hangs after a fork
+    faiss.omp_set_num_threads(threads)
     try:
         yield
     finally:
         faiss.omp_set_num_threads(previous)
+
+
+@contextmanager
+def _fresh_thread(threads: int) -> Iterator[Callable[..., None]]:
+    """Yield a way to call FAISS in parallel, on a thread that has never used OpenMP.
+
+    A pool of OpenMP belongs to the thread that started it, and after a fork that thread waits for it forever.
+    """
+    faiss = library()
+    with ThreadPoolExecutor(1, "nearlab-faiss", faiss.omp_set_num_threads, (threads,)) as thread:
+
+        def call(function: Callable[..., None], *arguments: Any) -> None:
+            future = thread.submit(function, *arguments)
+            try:
+                wait([future])
+            except BaseException:  # FAISS sees Ctrl-C only on the main thread, so pass it on as a timeout
+                with faiss.TimeoutGuard(1e-9):
+                    wait([future])
+                raise
+            future.result()
+
+        yield call
 
 
 def parts(index: Any) -> list[Any]:
@@ -55,7 +77,8 @@ def create(factory: str, dims: int, p: float, seed: int, quick_training: bool = 
     faiss = library()
     metric = {1.0: faiss.METRIC_L1, 2.0: faiss.METRIC_L2, math.inf: faiss.METRIC_Linf}.get(p, faiss.METRIC_Lp)
     try:
-        index = faiss.index_factory(dims, factory, metric)
+        with openmp_threads(1):
+            index = faiss.index_factory(dims, factory, metric)
     except RuntimeError as error:
         raise InputError(f"FAISS cannot make the index {factory!r} in {dims} dimensions: {_reason(error)}") from None
     for part in parts(index):
@@ -70,18 +93,33 @@ def create(factory: str, dims: int, p: float, seed: int, quick_training: bool = 
     return index
 
 
-def fill(index: Any, factory: str, sample: Array, blocks: Iterable[Array], p: float) -> None:
+def _train(index: Any, sample: Array, p: float) -> None:
     faiss = library()
+    if p != 2 and isinstance(index, faiss.IndexIVF):  # means are Euclidean anyway, and that has BLAS
+        clustering, centroids = faiss.Clustering(index.d, index.nlist, index.cp), faiss.IndexFlatL2(index.d)
+        clustering.train(sample, centroids)
+        index.quantizer.add(centroids.reconstruct_n())
+    index.train(sample)
+
+
+def fill(
+    index: Any, factory: str, sample: Array, blocks: Iterable[Array], p: float, threads: int | None = None
+) -> None:
+    """Train and add, by default on as many threads as the caller's OpenMP setting."""
+    if _ADDS_ONCE.search(factory):
+        blocks = [np.concatenate(list(blocks))]
     try:
-        if p != 2 and isinstance(index, faiss.IndexIVF):  # means are Euclidean anyway, and that has BLAS
-            clustering, centroids = faiss.Clustering(index.d, index.nlist, index.cp), faiss.IndexFlatL2(index.d)
-            clustering.train(sample, centroids)
-            index.quantizer.add(centroids.reconstruct_n())
-        index.train(sample)
-        for block in blocks:
-            index.add(block)
+        with _fresh_thread(threads or library().omp_get_max_threads()) as call:
+            call(_train, index, sample, p)
+            for block in blocks:
+                call(index.add, block)
     except RuntimeError as error:
         raise InputError(f"FAISS cannot build the index {factory!r} on these rows: {_reason(error)}") from None
+
+
+def deserialize(data: Array) -> Any:
+    with openmp_threads(1):  # reading an IVF-PQ index computes its tables
+        return library().deserialize_index(np.array(data))
 
 
 def knob(index: Any) -> Any:
@@ -125,7 +163,8 @@ def search(index: Any, vectors: Array, k: int, parameters: Any) -> Array:
 def without_links_to(index: Any, hidden: Array) -> Any:
     """A copy of a graph index in which no search can reach the hidden points."""
     faiss = library()
-    copy = faiss.clone_index(index)
+    with openmp_threads(1):
+        copy = faiss.clone_index(index)
     graph = knob(copy).hnsw
     links = faiss.vector_to_array(graph.neighbors)
     links[np.isin(links, hidden, kind="table")] = graph.entry_point
