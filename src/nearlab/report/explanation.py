@@ -1,5 +1,6 @@
 """A picture of one prediction."""
 
+import io
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from nearlab.errors import InputError
 from nearlab.files import replacing
 from nearlab.models.explain import Explanation
 from nearlab.models.scene import Scene, make_scene
@@ -17,6 +19,7 @@ from nearlab.report.figures import COLOURS, as_png, short, styled
 
 _OTHER = "#b5b5b5"
 _ANNOTATED = 15
+_FORMATS = {".png": "png", ".svg": "svg", ".pdf": "pdf", ".jpg": "jpeg", ".jpeg": "jpeg"}
 
 
 def _colouring(scene: Scene) -> tuple[dict[str, Any], Any, list[Any]]:
@@ -54,11 +57,27 @@ def _draw(axes: Any, scene: Scene, explanation: Explanation, close: bool) -> Any
     return dots
 
 
+def picture_format(path: Path) -> str:
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"Cannot write a picture to {str(path)!r}. Its name must end in one of {', '.join(_FORMATS)}.")
+    return _FORMATS[path.suffix.lower()]
+
+
+def picture_bytes(figure: Figure, file_format: str) -> bytes:
+    with styled():
+        if file_format == "png":
+            return as_png(figure)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=file_format, dpi=120)
+        return buffer.getvalue()
+
+
 def plot_explanation(explanation: Explanation, path: str | PathLike[str] | None = None) -> Figure:
-    """Draw the query and its neighbours, and write a PNG to `path` if one is given.
+    """Draw the query and its neighbours, and write a .png, .svg, .pdf or .jpg file if `path` names one.
 
     With two features the picture has the decision regions and the K-th distance; with more, it is a projection.
     """
+    file_format = "png" if path is None else picture_format(Path(path))
     scene = make_scene(explanation)
     with styled():
         figure = Figure((11, 5.6), layout="constrained")
@@ -78,7 +97,7 @@ def plot_explanation(explanation: Explanation, path: str | PathLike[str] | None 
         figure.suptitle(
             f"Predicted: {short(explanation.prediction_text, 50)} (K = {explanation.k})\n{scene.caveat}".strip()
         )
-        if path is not None:
-            with replacing(Path(path)) as file:
-                file.write(as_png(figure))
+    if path is not None:
+        with replacing(Path(path)) as file:
+            file.write(picture_bytes(figure, file_format))
     return figure
