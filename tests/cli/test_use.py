@@ -43,7 +43,7 @@ def test_predict_loses_nothing(nearlab, birds, model):
     birds.drop(columns="mass").to_csv("short.csv")
     assert "no column 'mass'" in nearlab("predict", "model=run", "data.path=short.csv", status=2).err
     assert (
-        "other than predictions"
+        "not known as nearlab's predictions"
         in nearlab("predict", "model=run", "data.path=short.csv", "out=birds.csv", status=2).err
     )
     assert Path("birds.csv").read_bytes() == before

@@ -11,7 +11,8 @@ from nearlab.data import delimited, tables
 from nearlab.data.source import Layout
 from nearlab.data.tables import TableFile
 from nearlab.data.writing import write_table
-from nearlab.models.cells import Spelling, as_text, parse_dates, parse_numbers
+from nearlab.models.cells import Spelling, as_text, parse_numbers
+from nearlab.models.dates import parse_dates
 from nearlab.runs.problem import load_problem
 from nearlab.runs.settings import DataSettings, Settings
 
@@ -128,7 +129,8 @@ def test_what_is_ambiguous_is_named(tmp_path, text, message):
         (("tall", "-999", "5"), Spelling(missing=("tall", "-999")), [np.nan, np.nan, 5]),
         (("01/02/1970", "02/01/1970"), Spelling(dayfirst=True), [31 * 86400, 86400]),
         (("12 kg", "3.5 kg"), Spelling(), [12, 3.5]),
-        (("50%", "(3)", "−2", "1 200", "4-"), Spelling(), [0.5, -3, -2, 1200, -4]),
+        (("$5", "(3)", "−2", "1 200", "4-"), Spelling(), [5, -3, -2, 1200, -4]),
+        (("50%", "0", "2.5 %"), Spelling(), [0.5, 0, 0.025]),
     ],
 )
 def test_keys_settle_it(tmp_path, cells, spelling, values):
@@ -210,7 +212,7 @@ def test_arrays(tmp_path):
 def test_numbers_survive_any_spelling(values, decimal, grouped):
     swap = str.maketrans(",.", ".," if decimal == "," else ",.")
     cells = [(f"{value:,.2f}" if grouped else f"{value:.2f}").translate(swap) for value in values]
-    parsed, unreadable = parse_numbers(as_text(pd.Series(cells)), Spelling())
+    parsed, unreadable, _ = parse_numbers(as_text(pd.Series(cells)), Spelling())
     assert parsed.tolist() == [float(f"{value:.2f}") for value in values] and not unreadable.any()
 
 

@@ -1,6 +1,7 @@
 """The four commands."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -15,16 +16,18 @@ from nearlab.cli import translate
 from nearlab.cli.config import Job
 from nearlab.cli.launcher import Launcher, names_a_launcher
 from nearlab.data.source import existing_file
-from nearlab.errors import InputError
-from nearlab.files import write_text
-from nearlab.models.estimators import KNNModel, load
+from nearlab.data.writing import table_format
+from nearlab.errors import InputError, check_count
+from nearlab.files import check_replaceable, replacing_own, write_text
+from nearlab.models.estimators import load
 from nearlab.report import terminal, wording
 from nearlab.report.record import Record
 from nearlab.runs.cluster import Cluster
 from nearlab.runs.cost import check_memory, estimate_seconds
 from nearlab.runs.folder import RunFolder, new_run_path
+from nearlab.runs.new_rows import NewRows
 from nearlab.runs.plan import make_plan, units_of
-from nearlab.runs.prediction import check_output, explain_row, predict_file
+from nearlab.runs.prediction import explain_row, write_predictions
 from nearlab.runs.problem import load_problem
 from nearlab.runs.sweep import Run, describe_problem
 from nearlab.search.threads import thread_limit
@@ -80,6 +83,8 @@ def _show_plan(console: Console, run: Run) -> None:
 def _prepare(command: str, job: Job) -> Run:
     """Everything that can refuse a run, before any work."""
     settings, out = translate.run_settings(command, job.values), translate.text(job.values, "out")
+    if translate.text(job.values, "cluster") and names_a_launcher(job.composed):
+        raise InputError("cluster and hydra/launcher both say where the work runs. Give only one of them.")
     problem = load_problem(settings)
     plan = make_plan(settings, problem)
     check_memory(plan, problem)
@@ -122,44 +127,51 @@ def _sweep(command: str, job: Job, arguments: list[str], console: Console) -> in
     return 1 if record.failures else 0
 
 
-def _model(values: translate.Values) -> KNNModel:
+def _model_file(values: translate.Values) -> Path:
     if (given := translate.text(values, "model")) is None:
         raise InputError("Set model to a model file, such as model=outputs/RUN/model.nearlab.")
     in_folder = Path(given, "model.nearlab")
     values["model"] = str(in_folder) if in_folder.is_file() else given
-    return load(existing_file(values["model"]))
+    return existing_file(values["model"])
 
 
 def _output(values: translate.Values, default: str) -> Path:
     """A default name never replaces a file."""
-    stem, suffix = default.split(".")
-    free = (
-        path
-        for number in itertools.count(1)
-        if not (path := Path(f"{stem}{f'-{number}' * (number > 1)}.{suffix}")).exists()
-    )
-    out = Path(str(values["out"])).expanduser() if values["out"] else next(free)
-    check_output(out, [values["model"], values["data.path"]])
+    if (given := translate.text(values, "out")) is None:
+        stem, suffix = default.split(".")
+        names = (f"{stem}{f'-{number}' * (number > 1)}.{suffix}" for number in itertools.count(1))
+        return Path(next(name for name in names if not os.path.lexists(name)))
+    out = Path(given).expanduser()
+    for key in ("model", "data.path"):
+        if (source := translate.text(values, key)) and out.exists() and out.samefile(existing_file(source)):
+            raise InputError(f"out={str(out)!r} is also an input. Name another file.")
     return out
 
 
 def _predict(values: translate.Values, console: Console) -> None:
-    model = _model(values)
-    out = _output(values, "predictions.csv")
-    n_rows = predict_file(model, translate.data_settings(values), out)
+    model_file, out = _model_file(values), _output(values, "predictions.csv")
+    ending = table_format(out)
+    check_replaceable(out, "predictions")
+    model = load(model_file)
+    rows = NewRows(model.dataset_, translate.data_settings(values))
+    with replacing_own(out, "predictions") as file:
+        n_rows = write_predictions(model, rows, file, ending)
+    for note in rows.notes:
+        terminal.say(console, note, "yellow")
     terminal.say(console, f"Wrote {wording.count(n_rows, 'prediction')} to {out}")
 
 
 def _explain(values: translate.Values, console: Console) -> None:
-    from nearlab.report.explanation import plot_explanation
+    from nearlab.report.explanation import picture_bytes, picture_format, plot_explanation
 
-    model = _model(values)
-    if (out := _output(values, "explanation.png")).suffix.lower() != ".png":
-        raise InputError(f"out must name a .png file, not {str(out)!r}.")
-    explanation = explain_row(model, translate.data_settings(values), values["row"])
+    model_file, out = _model_file(values), _output(values, "explanation.png")
+    file_format, row = picture_format(out), check_count("row", values["row"], 0)
+    check_replaceable(out, "explanation")
+    model = load(model_file)
+    explanation = explain_row(model, NewRows(model.dataset_, translate.data_settings(values)), row)
     terminal.show_explanation(console, explanation)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    plot_explanation(explanation, out)
+    with replacing_own(out, "explanation") as file:
+        file.write(picture_bytes(plot_explanation(explanation), file_format))
     terminal.say(console, f"Picture: {out}")
 
 
@@ -175,6 +187,8 @@ def run(command: str, jobs: list[Job], arguments: list[str]) -> int:
         with thread_limit(threads), event.install_listener("numba:compile", _CompileNotice(console)):
             if command in ("sweep", "recall"):
                 status = max(status, _sweep(command, job, arguments, console))
+            elif names_a_launcher(job.composed):
+                raise InputError(f"hydra/launcher does not apply to nearlab {command}, which runs in this process.")
             else:
                 (_predict if command == "predict" else _explain)(job.values, console)
     return status

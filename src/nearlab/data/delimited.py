@@ -24,7 +24,9 @@ from nearlab.names import plain_name
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # on equal evidence, a comma is more likely part of a number
 _PLAIN_NUMBER = re.compile(r"(-?[0-9]{1,15}(\.[0-9]*)?([eE][-+]?[0-9]+)?)?")
-_WITH_COMMA = re.compile(r"\W*[\d.]+,[\d.,]+\W*")
+_WITH_COMMA = re.compile(r"\W*[\d.]+,[\d.,]+\D{0,8}")
+_LONE_NUMBER = re.compile(r"[^\w,]{0,3}\d([\d.,]| \d{3})* ?[^\d\s,;|]{0,6}")
+_NO_SEPARATOR = "\x1f"
 _HEAD_LINES = 200
 _PIECE_BYTES = 2**24
 _MOST_IRREGULAR = 1_000_000
@@ -47,13 +49,32 @@ def _rows(lines: list[str], separator: str) -> list[list[str]]:
     return list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "))
 
 
-def _find_separator(lines: list[str]) -> str:
+def _is_one_column(lines: list[str], separator: str, layout: Layout) -> bool:
+    """Whether what looks like a separator is part of the cells, as in 5,25 or 500 g under a single name."""
+    rows, filled = _rows(lines, separator), [line.strip() for line in lines if line.strip()]
+    if not any(cell.strip() for row in rows for cell in row[1:]) or filled[-1].startswith('"'):
+        return False  # only trailing separators, or cells that are quoted as they should be
+    if layout.known_name is None:
+        return (
+            len(filled[0].split()) == 1
+            and filled[0][0].isalpha()
+            and separator not in filled[0]
+            and all(map(_LONE_NUMBER.fullmatch, filled[1:]))
+        )
+    name = plain_name(layout.known_name)
+    if any(plain_name(line.strip('"')) == name for line in filled):  # unless that line is a title
+        return not any(len(row) > 1 and name in map(plain_name, row) for row in rows)
+    return layout.lone_numbers and all(map(_LONE_NUMBER.fullmatch, filled))
+
+
+def _find_separator(lines: list[str], layout: Layout) -> str:
     def evidence(separator: str) -> float:
         width, share = usual_width(_rows(lines, separator))
         return 0.0 if width < 2 else share - (separator == " ") * 0.9
 
     best = max(_SEPARATORS, key=evidence)
-    return best if evidence(best) > 0 else ","
+    best = best if evidence(best) > 0 else ","
+    return _NO_SEPARATOR if _is_one_column(lines, best, layout) else best
 
 
 class DelimitedFile:
@@ -67,8 +88,8 @@ class DelimitedFile:
         if any("\0" in line for line in lines[:3]):
             raise UnicodeError
         lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-        self.separator = layout.separator or _find_separator(lines[max((layout.header or 0) - 1, 0) :])
-        self.names, first_row = find_header(_rows(lines, self.separator), layout, path.name)
+        self.separator = layout.separator or _find_separator(lines[max((layout.header or 0) - 1, 0) :], layout)
+        self.names, first_row, self.named = find_header(_rows(lines, self.separator), layout, path.name)
         reader = csv.reader(lines, delimiter=self.separator)
         self._skipped = ([0] + [reader.line_num for _ in itertools.islice(reader, first_row)])[-1]
         self._head = [row for row in _rows(lines[self._skipped :], self.separator) if len(row) == len(self.names)]

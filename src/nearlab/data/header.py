@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nearlab.data.source import Layout
 from nearlab.errors import InputError
+from nearlab.names import plain_name
 
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -13,6 +14,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 class Header(NamedTuple):
     names: list[str]
     first_row: int  # position of the first row of data
+    named: bool  # False if the names were made up
 
 
 def usual_width(rows: list[list[str]]) -> tuple[int, float]:
@@ -48,9 +50,9 @@ def _header_position(rows: list[list[str]], known_name: str | None) -> tuple[int
 
     uncommented = next((at for at in full if not rows[at][0].startswith("# ")), full[0])
     full = full if is_data(uncommented) else full[full.index(uncommented) :]
-    name = (known_name or "").strip().casefold()
+    name = plain_name(known_name or "")
     for at in full if name else ():
-        if name in map(str.casefold, rows[at]) and (at == full[0] or not any(map(_NUMBER.fullmatch, rows[at]))):
+        if name in map(plain_name, rows[at]) and (at == full[0] or not any(map(_NUMBER.fullmatch, rows[at]))):
             return at, True
     if not is_data(start := full[0]):
         return start, True
@@ -65,6 +67,7 @@ def find_header(raw_rows: list[list[str]], layout: Layout, source: str) -> Heade
         raise InputError(f"{source!r} is empty.")
     if layout.header is None:
         position, named = _header_position(rows, layout.known_name)
+        named = named and not layout.names_are_data
     elif layout.header > len(rows):
         raise InputError(f"data.header={layout.header}, but {source!r} has only {len(rows)} lines.")
     else:
@@ -72,11 +75,11 @@ def find_header(raw_rows: list[list[str]], layout: Layout, source: str) -> Heade
     below = rows[position + named :]
     width = max(usual_width(below)[0], len(rows[position]))
     if not named:
-        return Header([f"column_{number}" for number in range(1, width + 1)], position)
+        return Header([f"column_{number}" for number in range(1, width + 1)], position, False)
     names = [rows[position][0].removeprefix("# "), *rows[position][1:]] if rows[position] else []
     if len(names) == width - 1 and any(len(row) == width and row[-1] for row in below):
         firsts = [row[0] for row in below if any(row)]
         if not all(firsts) or len(set(firsts)) < len(firsts):
             raise InputError(f"{source!r} has {width - 1} column names, but {width} cells in a row.")
         names = ["", *names]  # as R writes row names
-    return Header(names + [""] * (width - len(names)), position + 1)
+    return Header(names + [""] * (width - len(names)), position + 1, True)

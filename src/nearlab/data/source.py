@@ -22,6 +22,8 @@ class Layout:
     header: int | None = None  # the line of the column names, from 1; 0 if there are none
     sheet: str | None = None
     known_name: str | None = None  # a column that the header must have
+    names_are_data: bool = False  # the row that looks like a header is known not to be one
+    lone_numbers: bool = False  # a line such as 5,25 or 500 g is known to be one cell
 
     def __post_init__(self) -> None:
         if self.header is not None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nearlab.data.delimited import DelimitedFile
-from nearlab.data.header import find_header
+from nearlab.data.header import Header, find_header
 from nearlab.data.source import EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout, reading
 from nearlab.errors import InputError, check_choice
 from nearlab.names import plain_name
@@ -54,7 +54,8 @@ def _parquet_column(name: str, column: pa.Array) -> pd.Series | pd.DataFrame:
     regular = is_list(column.type) and len(pc.list_value_length(column).unique()) == 1 and not column.null_count
     if regular and (matrix := list_matrix(column, name)).dtype.kind in "iuf":
         return pd.DataFrame(matrix).add_prefix(f"{name}[").add_suffix("]")
-    cells = column.to_pandas().rename(name)
+    # As floats, which is how pandas takes whole numbers with gaps, long identifiers would change.
+    cells = column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if column.null_count else None).rename(name)
     return cells.map(str, na_action="ignore") if pa.types.is_nested(column.type) else cells
 
 
@@ -73,21 +74,28 @@ def _cell_text(value: object) -> str:
     return f"{text}0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
 
 
-def _sheet(path: Path, layout: Layout) -> pd.DataFrame:
+def _sheet(path: Path, layout: Layout) -> tuple[Header, pd.DataFrame]:
     with pd.ExcelFile(path, engine="calamine") as book:
         names = [check_choice("data.sheet", layout.sheet, book.sheet_names)] if layout.sheet else book.sheet_names
         sheets = (pd.read_excel(book, name, header=None, dtype=object, na_filter=False) for name in names)
         cells = next((sheet for sheet in sheets if not sheet.empty), pd.DataFrame()).map(_cell_text).astype("str")
     header = find_header(cells.head(200 + (layout.header or 0)).to_numpy().tolist(), layout, path.name)
-    return _named(cells.set_axis(cells.index + 1).iloc[header.first_row :], header.names, "sheet row")
+    return header, _named(cells.set_axis(cells.index + 1).iloc[header.first_row :], header.names, "sheet row")
 
 
 class TableFile:
     def __init__(self, path: Path, layout: Layout) -> None:
-        self.path, self._layout, self._delimited = path, layout, None
-        if path.suffix.lower() not in EXCEL_SUFFIXES + PARQUET_SUFFIXES:
-            with reading(path):
+        self.path = path
+        self.header: list[str] | None = None  # the names, or those made up; None for Parquet
+        self.named = True
+        self._delimited: DelimitedFile | None = None
+        self._sheet: pd.DataFrame | None = None
+        with reading(path):
+            if path.suffix.lower() in EXCEL_SUFFIXES:
+                (self.header, _, self.named), self._sheet = _sheet(path, layout)
+            elif path.suffix.lower() not in PARQUET_SUFFIXES:
                 self._delimited = DelimitedFile(path, layout)
+                self.header, self.named = self._delimited.names, self._delimited.named
 
     @property
     def has_semicolons(self) -> bool:
@@ -96,10 +104,10 @@ class TableFile:
     def _all_frames(self) -> Iterator[pd.DataFrame]:
         if text := self._delimited:
             yield from (_named(frame, text.names, "line") for frame in text.frames())
-        elif self.path.suffix.lower() in PARQUET_SUFFIXES:
-            yield from _parquet_frames(self.path)
+        elif self._sheet is not None:
+            yield self._sheet
         else:
-            yield _sheet(self.path, self._layout)
+            yield from _parquet_frames(self.path)
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """The rows in pieces, without empty ones. The index says where each is in the file."""
@@ -123,4 +131,7 @@ class TableFile:
         frame = frames[0] if len(frames) == 1 else pd.concat(frames)
         # Separators at the end of every line make columns with neither name nor cells.
         blank = [name for name in frame if name.startswith("Unnamed: ") and (frame[name] == "").all(axis=None)]
-        return frame.drop(columns=blank)
+        frame = frame.drop(columns=blank)
+        while not self.named and (frame.iloc[:, -1] == "").all():
+            frame = frame.iloc[:, :-1]
+        return frame

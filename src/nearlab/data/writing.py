@@ -4,17 +4,21 @@ import gzip
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
 
-from nearlab.data.source import PARQUET_SUFFIXES
+from nearlab.data.workbook import write_workbook
 from nearlab.errors import InputError
 from nearlab.files import replacing
+from nearlab.models.cells import as_strings
 
+WORKBOOK = ".xlsx"
+_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq", WORKBOOK)
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _NUMBER = r"^\s*[-+]([$€£]?[\d.,' ]*([eE][-+]?\d+)?%?|inf)\s*$"
 
@@ -29,9 +33,7 @@ def _inert(text: Any) -> Any:
 
 
 def _column(cells: pd.Series) -> Any:
-    return pa.array(
-        cells.map(str, na_action="ignore").astype("str") if cells.dtype == object else cells, from_pandas=True
-    )
+    return as_strings(cells) if cells.dtype == object else pa.array(cells, from_pandas=True)
 
 
 def _delimited(columns: list[Any], separator: str) -> Any:
@@ -52,28 +54,37 @@ def _delimited(columns: list[Any], separator: str) -> Any:
         return written("needed")
 
 
-def check_writable(path: Path) -> None:
-    if not path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", *PARQUET_SUFFIXES)) or path.is_dir():
-        raise InputError(f"Cannot write a table to {str(path)!r}. Name a .csv, .tsv, .csv.gz or .parquet file.")
+def table_format(path: Path) -> str:
+    """The ending of the name that decides how a table is written."""
+    for ending in _ENDINGS:
+        if path.name.lower().endswith(ending):
+            return ending
+    raise InputError(f"Cannot write a table to {str(path)!r}. Its name must end in one of {', '.join(_ENDINGS)}.")
 
 
-def write_table(path: Path, frames: Iterable[pd.DataFrame]) -> int:
-    """Write Parquet, TSV or CSV, by the file's name. Returns the number of rows."""
-    suffixes, n_rows, parquet = [suffix.lower() for suffix in path.suffixes[-2:]], 0, None
-    separator = "\t" if ".tsv" in suffixes else ","
-    with replacing(path) as raw, ExitStack() as stack:
-        file: Any = stack.enter_context(gzip.open(raw, "wb", 4)) if path.suffix.lower() == ".gz" else raw
+def write_frames(file: BinaryIO, ending: str, frames: Iterable[pd.DataFrame]) -> int:
+    """Write the pieces of a table in the format of `table_format`. Returns the number of rows."""
+    if ending == WORKBOOK:
+        return write_workbook(file, frames)
+    separator, n_rows, parquet = "\t" if ending.startswith(".tsv") else ",", 0, None
+    with ExitStack() as stack:
+        # Without a name of its own, the archive would unpack under that of the unfinished file.
+        sink: Any = stack.enter_context(gzip.GzipFile("", "wb", 4, file)) if ending.endswith(".gz") else file
         for number, frame in enumerate(frames):
             names, columns = [str(name) for name in frame.columns], [_column(cells) for _, cells in frame.items()]
-            if path.suffix.lower() in PARQUET_SUFFIXES:
-                from pyarrow.parquet import ParquetWriter
-
+            if ending in (".parquet", ".pq"):
                 table = pa.table(columns, names)
-                parquet = parquet or stack.enter_context(ParquetWriter(file, table.schema))
+                parquet = parquet or stack.enter_context(pq.ParquetWriter(sink, table.schema))
                 parquet.write_table(table.cast(parquet.schema))
             else:
                 if not number:
-                    file.write(_delimited([pa.array([name]) for name in names], separator))
-                file.write(_delimited(columns, separator))
+                    sink.write(_delimited([pa.array([name]) for name in names], separator))
+                sink.write(_delimited(columns, separator))
             n_rows += len(frame)
     return n_rows
+
+
+def write_table(path: Path, frames: Iterable[pd.DataFrame]) -> int:
+    ending = table_format(path)
+    with replacing(path) as file:
+        return write_frames(file, ending, frames)

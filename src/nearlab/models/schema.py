@@ -1,7 +1,7 @@
 """The role of each column, and a table as one matrix of numbers and category codes."""
 
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearlab.errors import InputError
-from nearlab.models import cells
-from nearlab.models.cells import AmbiguousCell, Spelling
+from nearlab.models import cells, dates, roles
+from nearlab.models.cells import NumberStyle, Spelling, UnclearCell
 from nearlab.models.preprocessing import BOOLEAN, CATEGORY, DATE, NUMBER
 from nearlab.names import find_columns
 from nearlab.search.arrays import LARGEST_VALUE
@@ -20,10 +20,7 @@ from nearlab.search.kernels.jit import Array
 from nearlab.search.threads import in_pieces, thread_count
 
 USED = (NUMBER, BOOLEAN, DATE, CATEGORY)
-_IDENTIFIER_NAMES = {"id", "uuid", "guid", "identifier", "rowid", "rownames"}
-_COUNTER_NAMES = {"number", "no", "nr", "num", ""}  # as the last word; the last stands for a column without a name
-_NAMELESS = (["unnamed"], ["index"], ["idx"], ["row"], ["key"])
-_TEXT_NAMES = {"comment", "comments", "note", "notes", "remark", "remarks", "description"}
+_NUMBER_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal")  # as pandas names them
 _STRAY_WORDS = 10
 
 
@@ -38,6 +35,14 @@ class Column:
     grouped: bool | None = None  # whether its numbers had thousands separators; None in a model of format 1
     unit: str | None = None  # "kg", "$" or "%"; "" for bare numbers; None in a model of format 1
 
+    @property
+    def style(self) -> NumberStyle:
+        return NumberStyle(self.decimal, self.grouped, self.unit)
+
+
+def number_column(name: str, style: NumberStyle | None = None, missing: tuple[str, ...] = ()) -> Column:
+    return Column(name, NUMBER, missing=missing, **(style or NumberStyle())._asdict())
+
 
 def cell_error(column: pd.Series, position: int, reason: str) -> InputError:
     """`column.index` holds the rows' numbers, and its name says what they count."""
@@ -45,70 +50,41 @@ def cell_error(column: pd.Series, position: int, reason: str) -> InputError:
     return InputError(f"Column {str(column.name)!r}, {place}: {str(column.iloc[position])!r} {reason}")
 
 
-def _last_word(name: str) -> str:
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return "" if words in _NAMELESS or not name.strip("# ") else words[-1] if words else name
-
-
-def _number_role(name: str, values: Array) -> str:
-    head = values[:100][~np.isnan(values[:100])]
-    if (head != np.rint(head)).any():
-        return NUMBER
-    word = _last_word(name)
-    if word in _IDENTIFIER_NAMES and np.nanmax(values) - np.nanmin(values) > 1:
-        return "identifier"
-    counts_up = (np.diff(values) == 1).sum() >= 0.9 * (len(values) - 1)
-    spans_the_rows = np.nanmax(values) - np.nanmin(values) == len(values) - 1 and np.nanmin(values) in (0, 1)
-    if not (word in _COUNTER_NAMES or counts_up or spans_the_rows):
-        return NUMBER
-    distinct = len(pd.unique(values))
-    if word in _COUNTER_NAMES and distinct >= max(0.9 * len(values), 3):
-        return "row number" if counts_up else "identifier"
-    from_the_start = counts_up and (
-        (np.nanmin(values) in (0, 1) and distinct > 60) or word in _COUNTER_NAMES
-    )  # not hours
-    if distinct >= 20 and (
-        distinct == len(values) * spans_the_rows or (from_the_start and 4 * distinct >= len(values))
-    ):
-        return "row number"
-    return NUMBER
-
-
-def _text_role(name: str, words: cells.Text, n_present: int) -> str:
-    distinct, word = len(words), _last_word(name)
-    if distinct <= 1:
-        return "constant" if distinct else "empty"
-    wordy = pc.mean(pc.count_substring(words, " ")).as_py() >= 3
-    if (word in _TEXT_NAMES or (wordy and distinct > 5)) and distinct > n_present / 10:
-        return "free text"
-    numbered = distinct > max(20, n_present / 20) and pc.all(pc.match_substring_regex(words, r"\d")).as_py()
-    if (word in _IDENTIFIER_NAMES and distinct > 2) or numbered or distinct > max(n_present / 2, 8):
-        return "identifier"
-    return CATEGORY
+@contextmanager
+def _naming_cells(column: pd.Series) -> Iterator[None]:
+    try:
+        yield
+    except UnclearCell as unclear:
+        raise cell_error(column, unclear.position, str(unclear)) from None
 
 
 def _typed_values(column: pd.Series) -> tuple[str, Array] | None:
     if column.dtype.kind == "M":
-        return DATE, cells.seconds_of(column)
+        return DATE, dates.seconds_of(column)
     if column.dtype.kind == "m":
         return NUMBER, column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
-    if column.dtype.kind in "biuf":
+    # Numbers that are held as objects have no spelling either: a Decimal 5.250 is never five thousand.
+    if column.dtype.kind in "biuf" or pd.api.types.infer_dtype(column) in _NUMBER_OBJECTS:
         return BOOLEAN if column.dtype.kind == "b" else NUMBER, column.to_numpy(np.float64, na_value=np.nan)
     if column.dtype.kind == "c":
         raise cell_error(column, 0, "is a complex number.")
     return None
 
 
-def _parse(column: pd.Series, text: cells.Text, role: str, spelling: Spelling, known: Column | None) -> tuple[Any, ...]:
-    """Values, unreadable cells and the order of dates."""
-    try:
+def _parse(
+    column: pd.Series, text: cells.Text, role: str, spelling: Spelling, known: Column | None
+) -> tuple[Column, Array, Array]:
+    """How the text is written in that role, its values, and its unreadable cells."""
+    name = str(column.name)
+    with _naming_cells(column):
         if role == DATE:
-            return cells.parse_dates(text, spelling, known.dayfirst if known else None)
+            values, unreadable, dayfirst = dates.parse_dates(text, spelling, known.dayfirst if known else None)
+            return Column(name, DATE, dayfirst=dayfirst, missing=spelling.missing), values, unreadable
         if role == BOOLEAN:
-            return *cells.parse_truths(text, spelling, digits=known is not None), None
-        return *cells.parse_numbers(text, spelling), None
-    except AmbiguousCell as unclear:
-        raise cell_error(column, unclear.position, str(unclear)) from None
+            values, unreadable = cells.parse_truths(text, spelling, digits=known is not None)
+            return Column(name, BOOLEAN, missing=spelling.missing), values, unreadable
+        values, unreadable, style = cells.parse_numbers(text, spelling, known.style if known else None)
+        return number_column(name, style, spelling.missing), values, unreadable
 
 
 def _stray_error(column: pd.Series, unreadable: Array, role: str, may_be_category: bool) -> InputError:
@@ -118,9 +94,8 @@ def _stray_error(column: pd.Series, unreadable: Array, role: str, may_be_categor
 
 
 def _checked(column: pd.Series, values: Array, spelling: Spelling) -> Array:
-    for word in spelling.missing:
-        if re.fullmatch(r"-?\d+(\.\d*)?", word):
-            values = np.where(values == float(word), np.nan, values)
+    for code in spelling.missing_numbers:
+        values = np.where(values == code, np.nan, values)
     if max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) > LARGEST_VALUE:
         reason = "is not a finite number. Correct it, or set data.missing to that text to count it as missing."
         raise cell_error(column, int(np.argmax(np.abs(values) > LARGEST_VALUE)), reason)
@@ -138,17 +113,20 @@ def _category_codes(words: cells.Text, positions: Array, categories: Sequence[st
     return np.append(np.where(cells.is_present(words), codes, np.nan), np.nan)[positions]
 
 
-def read_measure(column: pd.Series, spelling: Spelling) -> tuple[str, Array, bool | None] | None:
-    """A column's role, values and order of dates, if it holds numbers, dates or truth values."""
+def read_measure(column: pd.Series, spelling: Spelling) -> tuple[Column, Array] | None:
+    """A column's description and values, if it holds numbers, dates or truth values."""
     if typed := _typed_values(column):
-        return typed[0], _checked(column, typed[1], spelling), None
+        role, values = typed[0], _checked(column, typed[1], spelling)
+        style = NumberStyle("." if roles.has_fractions(values) else cells.table_decimal(spelling))
+        number = number_column(str(column.name), style, spelling.missing)
+        return number if role == NUMBER else Column(number.name, role, missing=spelling.missing), values
     text = cells.as_text(column)
     if cells.has_only_words(text, spelling):
         return None
     for role in (NUMBER, DATE, BOOLEAN):
-        values, unreadable, dayfirst = _parse(column, text, role, spelling, None)
+        described, values, unreadable = _parse(column, text, role, spelling, None)
         if not unreadable.any():
-            return role, _checked(column, values, spelling), dayfirst
+            return described, _checked(column, values, spelling)
         n_read, strays = (~np.isnan(values)).sum(), len(text.filter(unreadable).unique())
         many_numbers = len(pd.unique(values)) > 2 * _STRAY_WORDS and strays <= 2
         few_strays = strays <= _STRAY_WORDS or n_read > 10 * unreadable.sum()
@@ -158,34 +136,102 @@ def read_measure(column: pd.Series, spelling: Spelling) -> tuple[str, Array, boo
     return None
 
 
+def _is_identifier(column: pd.Series, spelling: Spelling) -> bool:
+    """By its name, whatever mix of digits and letters it holds. Fractions measure something, as a pipe's ID does."""
+    head = column.head(1000)
+    if not roles.is_named_as_identifier(str(column.name)) or head.nunique() <= 3:
+        return False
+    try:
+        measure = read_measure(head, spelling)
+    except InputError:
+        return True
+    return not (measure and measure[0].role == NUMBER and roles.has_fractions(measure[1]))
+
+
 def _infer(column: pd.Series, spelling: Spelling, forced: bool, categorical: bool) -> tuple[Column, Array | None]:
     name = str(column.name)
     categorical = categorical or isinstance(column.dtype, pd.CategoricalDtype)
-    if not (forced or categorical) and _last_word(name) in _IDENTIFIER_NAMES and column.head(1000).nunique() > 3:
-        return Column(name, "identifier"), None  # whatever mix of digits and letters it holds
+    if not (forced or categorical) and _is_identifier(column, spelling):
+        return Column(name, roles.IDENTIFIER), None
     if not categorical and (measure := read_measure(column, spelling)):
-        role, values, dayfirst = measure
+        described, values = measure
         if np.isnan(values[0]) and np.isnan(values).all():
             return Column(name, "empty"), None
-        role = _number_role(name, values) if role == NUMBER and not forced else role
-        return Column(name, role, (), dayfirst, spelling.decimal, spelling.missing), values
+        if described.role == NUMBER and not forced:
+            described = replace(described, role=roles.number_role(name, values))
+        return described, values
     words, positions = _category_words(cells.as_text(column), spelling)
     distinct = words.drop_null().unique()
     n_present = int(np.append(cells.is_present(words), False)[positions].sum())
-    if not (forced or categorical) and (role := _text_role(name, distinct, n_present)) != CATEGORY:
+    if not (forced or categorical) and (role := roles.text_role(name, distinct, n_present)) != CATEGORY:
         return Column(name, role), None
     categories = tuple(distinct.sort().to_pylist())
     return Column(name, CATEGORY, categories, missing=spelling.missing), _category_codes(words, positions, categories)
 
 
-def _encode(column: pd.Series, known: Column, spelling: Spelling) -> Array:
-    usual = spelling.usual_decimal or known.decimal
-    spelling = replace(spelling, missing=spelling.missing + known.missing, usual_decimal=usual)
+def _clear_convention(column: pd.Series, known: Column, spelling: Spelling) -> str | bool | None:
+    """The decimal mark of numbers, or whether the day comes first in dates, where the cells themselves show it."""
+    if _typed_values(column):
+        return None
+    text = cells.as_text(column)
+    return dates.clear_day_order(text) if known.role == DATE else cells.clear_decimal(text, spelling)
+
+
+def _settled(remembered: Mapping[str, Any], shown: Mapping[str, Any], usual: Any = None) -> dict[str, Any]:
+    """Each column's convention as far as a new file shows it, else None.
+
+    A column that shows none follows the others where they agree with what it remembers,
+    or where they prove the file to be written in another way than the training rows were.
+    """
+    changed = {value for name, value in shown.items() if remembered[name] not in (None, value)}
+    conventions = changed or set(shown.values()) or {usual}
+    of_file = next(iter(conventions)) if len(conventions) == 1 else None
+    return {
+        name: shown.get(name, of_file if changed or own in (None, of_file) else None)
+        for name, own in remembered.items()
+    }
+
+
+def column_spellings(
+    columns: Sequence[Column], pieces: Iterable[pd.DataFrame], spelling: Spelling, source: str = "X"
+) -> dict[str, Spelling]:
+    """How to read each of these fitted columns in a new table, the same in all of its pieces."""
+    marks = {c.name: c.decimal for c in columns if c.role == NUMBER and spelling.decimal is None}
+    orders = {c.name: c.dayfirst for c in columns if c.role == DATE and spelling.dayfirst is None}
+    unsettled = [column for column in columns if column.name in marks or column.name in orders]
+    shown: dict[str, Any] = {}
+    for frame in pieces if unsettled else ():
+        positions = find_columns([column.name for column in unsettled], frame.columns.tolist(), source)
+        is_text = [dtype.kind in "OUS" for dtype in frame.dtypes]
+        pairs = [(position, known) for position, known in zip(positions, unsettled, strict=True) if is_text[position]]
+        for position, known in pairs:
+            if (convention := _clear_convention(frame.iloc[:, position], known, spelling)) is not None:
+                shown[known.name] = convention
+        if not (unsettled := [known for _, known in pairs if known.name not in shown]):
+            break
+    marks = _settled(marks, {name: shown[name] for name in marks.keys() & shown}, spelling.usual_decimal)
+    orders = _settled(orders, {name: shown[name] for name in orders.keys() & shown})
+    return {
+        column.name: Spelling(
+            marks.get(column.name, spelling.decimal),
+            orders.get(column.name, spelling.dayfirst),
+            spelling.missing + column.missing,
+            semicolons=spelling.semicolons,
+        )
+        for column in columns
+    }
+
+
+def encode_column(column: pd.Series, known: Column, spelling: Spelling) -> Array:
+    """New cells of a fitted column, in its spelling from `column_spellings`."""
     if known.role == CATEGORY:
         return _category_codes(*_category_words(cells.as_text(column), spelling), known.categories)
     if (typed := _typed_values(column)) and ((typed[0] == DATE) == (known.role == DATE) or column.isna().all()):
-        return _checked(column, typed[1], spelling)
-    values, unreadable, _ = _parse(column, cells.as_text(column), known.role, spelling, known)
+        values = _checked(column, typed[1], spelling)
+        with _naming_cells(column):
+            cells.check_bare_numbers(values, known.style)
+        return values
+    _, values, unreadable = _parse(column, cells.as_text(column), known.role, spelling, known)
     if unreadable.any():
         raise _stray_error(column, unreadable, known.role, may_be_category=False)
     return _checked(column, values, spelling)
@@ -211,19 +257,19 @@ class Schema:
         self.columns = tuple(columns)
         self.used = tuple(column for column in self.columns if column.role in USED)
         self.roles = tuple(column.role for column in self.used)
-        self.is_plain = all(column.role == NUMBER and not column.missing for column in self.used)
+        self.is_plain = all(c.role == NUMBER and not c.missing and "%" not in (c.unit or "") for c in self.used)
         self._plain_names = [column.name for column in self.used] if self.is_plain else None
 
-    def encode(self, frame: pd.DataFrame, spelling: Spelling | None = None, source: str = "X") -> Array:
+    def encode(self, frame: pd.DataFrame, spellings: Mapping[str, Spelling] | None = None, source: str = "X") -> Array:
         """The used columns, matched by name, as (rows, columns) float64. NaN marks a missing cell."""
-        if spelling is None and frame.columns.tolist() == self._plain_names:
+        if spellings is None and frame.columns.tolist() == self._plain_names:
             values = frame.to_numpy()
             if values.dtype.kind in "iuf" and not np.isinf(values).any():
                 return values
-        spelling = spelling or cells.with_usual_decimal(Spelling(), frame)
         positions = find_columns([column.name for column in self.used], frame.columns.tolist(), source)
+        spellings = spellings or column_spellings(self.used, [frame], cells.with_usual_decimal(Spelling(), frame))
         pairs = zip(positions, self.used, strict=True)
-        return _stack([_encode(frame.iloc[:, position], known, spelling) for position, known in pairs])
+        return _stack([encode_column(frame.iloc[:, at], known, spellings[known.name]) for at, known in pairs])
 
 
 def infer_schema(
@@ -249,8 +295,8 @@ def infer_schema(
 
     seconds = len(wanted) * len(frame) * 3e-8 if len(frame) > 5000 else 0.0
     inferred = [pair for piece in in_pieces(infer, len(wanted), seconds, threads or thread_count()) for pair in piece]
-    if len(inferred) == 1 and inferred[0][0].role == "row number":  # alone, it is what the user means
-        inferred = [(Column(names[wanted[0]], NUMBER), inferred[0][1])]
+    if len(inferred) == 1 and inferred[0][0].role == roles.ROW_NUMBER:  # alone, it is what the user means
+        inferred = [(replace(inferred[0][0], role=NUMBER), inferred[0][1])]
     schema = Schema(column for column, _ in inferred)
     if not schema.used:
         reasons = ", ".join(f"{column.name!r} ({column.role})" for column in schema.columns[:8]) or "there are none"

@@ -1,48 +1,37 @@
 """Using a saved model on a file."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 
-from nearlab.data.arrays import is_array_file, read_arrays
-from nearlab.data.source import Layout, existing_file
-from nearlab.data.tables import TableFile
-from nearlab.data.writing import check_writable, write_table
-from nearlab.errors import InputError, check_count
+from nearlab.data.workbook import Quantity, check_sheet_size
+from nearlab.data.writing import WORKBOOK, write_frames
+from nearlab.errors import InputError
+from nearlab.models import cells
 from nearlab.models.estimators import KNNModel
 from nearlab.models.explain import Explanation, explain
-from nearlab.runs.settings import DataSettings
-from nearlab.runs.sources import Source, encoded_like, table_spelling
+from nearlab.models.preprocessing import NUMBER
+from nearlab.runs.matching import Match
+from nearlab.runs.new_rows import NewRows
+from nearlab.runs.sources import Source
+from nearlab.search.kernels.jit import Array
 
 _CELLS_AT_ONCE = 2**23
 
 
-def _pieces(model: KNNModel, data: DataSettings) -> Iterator[Source]:
-    if data.path is None:
-        raise InputError("Set data.path to the file of rows to predict.")
-    path, dataset = existing_file(data.path), model.dataset_
+def _pieces(model: KNNModel, rows: NewRows) -> Iterator[Source]:
+    dataset = model.dataset_
     n_classes = sum(map(len, dataset.classes or ()))
-    step = max(1, _CELLS_AT_ONCE // (dataset.matrix.shape[1] + n_classes + 4 * model.depth_))
-    if is_array_file(path):
-        rows = read_arrays(path).rows
-        for start in range(0, len(rows), step):
-            matrix = np.asarray(rows[start : start + step], rows.dtype.newbyteorder("="))
-            yield Source(path.name, pd.DataFrame(matrix).add_prefix("x"), data.spelling, matrix)
-        return
-    file, spelling = TableFile(path, data.expecting(dataset.schema.used[0].name if dataset.schema else None)), None
-    for frame in file.frames():
-        spelling = spelling or table_spelling(file, frame, data)
-        for start in range(0, len(frame), step):
-            yield Source(path.name, frame.iloc[start : start + step], spelling)
+    return rows.pieces(max(1, _CELLS_AT_ONCE // (dataset.matrix.shape[1] + n_classes + 4 * model.depth_)))
 
 
-def _with_predictions(model: KNNModel, piece: Source) -> pd.DataFrame:
+def _with_predictions(model: KNNModel, given: pd.DataFrame, matrix: Array) -> pd.DataFrame:
     classes = model.dataset_.classes
-    votes = model.vote(model.retriever_.transform(encoded_like(piece, model.dataset_)), shares=classes is not None)
-    predicted = model.decode(votes).reshape(len(piece.frame), -1)
+    votes = model.vote(model.retriever_.transform(matrix), shares=classes is not None)
+    predicted = model.decode(votes).reshape(len(given), -1)
     added: dict[str, Any] = {}
     for output, values in enumerate(predicted.T):
         added["prediction" if len(votes) == 1 else f"prediction_{output}"] = values
@@ -50,38 +39,48 @@ def _with_predictions(model: KNNModel, piece: Source) -> pd.DataFrame:
         shares = votes[0].dense(len(classes[0]))
         added |= {f"probability_{label}": column for label, column in zip(classes[0].tolist(), shares.T, strict=True)}
     suffix = "_input"
-    while any(f"{name}{suffix}" in piece.frame for name in added):
+    while any(f"{name}{suffix}" in given for name in added):
         suffix += "_"
-    given = piece.frame.rename(columns=lambda name: f"{name}{suffix}" if name in added else name)
+    given = given.rename(columns=lambda name: f"{name}{suffix}" if name in added else name)
     return pd.concat([given, pd.DataFrame(added, given.index)], axis=1)
 
 
-def check_output(out: Path, inputs: list[str | None]) -> None:
-    for given in inputs:
-        if given and out.exists() and out.samefile(existing_file(given)):
-            raise InputError(f"out={str(out)!r} is also an input. Name another file.")
+def _with_numbers(frame: pd.DataFrame, matrix: Array, match: Match) -> pd.DataFrame:
+    """The text that the model read as numbers becomes those numbers, for a workbook to calculate with."""
+    frame = frame.copy(deep=False)
+    for position, known, values in zip(match.positions, match.schema.used, matrix.T, strict=True):
+        if known.role == NUMBER and cells.is_text(written := frame.iloc[:, position]):
+            numbers = [Quantity(value, known.unit) if known.unit else value for value in values.tolist()]
+            frame.isetitem(position, pd.Series(numbers, frame.index, object).mask(np.isnan(values), written))
+    return frame
 
 
-def _holds_predictions(path: Path) -> bool:
-    try:
-        return any(name.startswith("prediction") for name in next(TableFile(path, Layout(header=1)).frames()))
-    except InputError:
-        return False
-
-
-def predict_file(model: KNNModel, data: DataSettings, out: Path) -> int:
+def write_predictions(model: KNNModel, rows: NewRows, file: BinaryIO, ending: str) -> int:
     """Write the file's rows, in order, with their predictions. Returns how many."""
-    check_writable(out)
-    if out.exists() and out.stat().st_size and not _holds_predictions(out):
-        raise InputError(f"out={str(out)!r} exists and holds something other than predictions. Name another file.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    return write_table(out, (_with_predictions(model, piece) for piece in _pieces(model, data)))
+    if ending == WORKBOOK:
+        check_sheet_size(rows.count())
+
+    def predicted(piece: Source) -> pd.DataFrame:
+        matrix = rows.match.encode(piece)
+        given = _with_numbers(piece.frame, matrix, rows.match) if ending == WORKBOOK else piece.frame
+        return _with_predictions(model, given, rows.match.completed(matrix))
+
+    return write_frames(file, ending, map(predicted, _pieces(model, rows)))
 
 
-def explain_row(model: KNNModel, data: DataSettings, row: int) -> Explanation:
-    row, seen = check_count("row", row, 0), 0
-    for piece in _pieces(model, data):
-        if row < seen + len(piece.frame):  # the whole piece is encoded, since other rows may settle a spelling
-            return explain(model, encoded_like(piece, model.dataset_)[row - seen :][:1])
+def explain_row(model: KNNModel, rows: NewRows, row: int) -> Explanation:
+    match, seen = rows.match, 0
+    for piece in _pieces(model, rows):
+        if row < seen + len(piece.frame):
+            own = slice(row - seen, row - seen + 1)
+            piece = piece._replace(
+                frame=piece.frame.iloc[own], matrix=None if piece.matrix is None else piece.matrix[own]
+            )
+            given = match.encode(piece)
+            query = match.completed(given)
+            filled = np.flatnonzero(np.isnan(given[0]) & ~np.isnan(query[0]))
+            explanation = explain(model, query)
+            medians = {match.schema.used[column].name: float(query[0, column]) for column in filled}
+            return replace(explanation, imputed=explanation.imputed | medians)
         seen += len(piece.frame)
     raise InputError(f"row={row} is past the end: the file has rows 0 to {seen - 1}.")

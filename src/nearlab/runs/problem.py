@@ -15,11 +15,13 @@ from nearlab.errors import InputError, check_count, suggest
 from nearlab.evaluation.folds import Fold, Scheme, resampling_blocks
 from nearlab.models import cells
 from nearlab.models.dataset import Dataset, check_weights
-from nearlab.models.preprocessing import NUMBER
-from nearlab.models.schema import Column, Schema, cell_error
+from nearlab.models.schema import Column, cell_error, column_spellings, encode_column, number_column
+from nearlab.names import plain_name
+from nearlab.runs.keys import check_content_keys, check_file_keys, check_label_keys, check_recall_keys
+from nearlab.runs.matching import Match, encoded_like, known_values, training_names
 from nearlab.runs.settings import DataSettings, Settings
-from nearlab.runs.sources import Source, encoded_like, named_column, read_features, read_source
-from nearlab.runs.target import Target, read_target, relabelled
+from nearlab.runs.sources import Source, from_arrays, named_column, origin_of, picks_columns, read_features, read_source
+from nearlab.runs.target import Target, read_numbers, read_target, relabelled, unseen_label_notes
 from nearlab.search.arrays import check_matrix
 from nearlab.search.duplicates import find_duplicates
 from nearlab.search.kernels.jit import Array
@@ -83,21 +85,32 @@ def twin_numbers(matrix: Array) -> Array:
     return find_duplicates(np.ascontiguousarray(matrix)).point_of_row
 
 
-def _weights(source: Source, name: str | None) -> Array | None:
-    if name is None:
-        return None
-    column = named_column(source, name)
-    weights = Schema([Column(str(column.name), NUMBER)]).encode(source.frame, source.spelling)[:, 0]
+def _checked_weights(column: pd.Series, weights: Array) -> Array | None:
     if not (valid := weights >= 0).all():
         raise cell_error(column, int(np.argmin(valid)), "is not a weight. Weights are numbers, and not negative.")
     return check_weights(weights, len(weights), "data.weight")
 
 
+def _weights(source: Source, name: str | None) -> tuple[Column | None, Array | None]:
+    """How the weights are written, and their values."""
+    if name is None:
+        return None, None
+    column = named_column(source, name)
+    if measure := read_numbers(column, source.spelling):
+        return measure[0], _checked_weights(column, measure[1])
+    known = number_column(str(column.name))  # read as numbers all the same, for an error that names the cell
+    spelling = column_spellings([known], [source.frame], source.spelling)[known.name]
+    return known, _checked_weights(column, encode_column(column, known, spelling))
+
+
+def _read_target(source: Source, data: DataSettings, task: str) -> Target:
+    return read_target(named_column(source, data.target or "y"), source.frame, task, source.spelling, data.match_case)
+
+
 def _with_targets(
-    source: Source, data: DataSettings, task: str, notes: list[str]
+    source: Source, data: DataSettings, target: Target, notes: list[str]
 ) -> tuple[Source, Target, Array | None]:
     """The rows that have a target, their targets, and their positions if that is not all of them."""
-    target = read_target(named_column(source, data.target or "y"), source.frame, task, source.spelling, data.match_case)
     notes += [*source.notes, *target.notes]
     if (present := target.present).all():
         return source, target, None
@@ -121,22 +134,43 @@ def _groups(source: Source, data: DataSettings, matrix: Array) -> Array | None:
     return pd.factorize(cells.canonical(words).to_pandas(), sort=True)[0][groups]
 
 
-def _held_out(data: DataSettings, dataset: Dataset, task: str, notes: list[str]) -> Dataset:
+def _held_out_source(data: DataSettings, dataset: Dataset) -> Source:
+    """The file of `data.test`, under the training file's names."""
     if (data.target or "").lower().endswith(".npy"):
         raise InputError(
             f"data.test needs labels of its own, not those in {data.target!r}. Use .npz files with X and y."
         )
-    source = read_source(existing_file(data.test or ""), replace(data, group=None, weight=None), labelled=True)
-    source, target, _ = _with_targets(source, data, task, notes)
-    values, classes = relabelled(target, dataset.classes[0]) if dataset.classes else (target.values, None)
-    if classes is not None and dataset.classes and (n_new := (values >= len(dataset.classes[0])).sum()):
-        notes.append(
-            f"Rows of {source.name} with a label that training never saw, such as {str(classes[-1])!r}: {n_new:,}."
-        )
-    weights = _weights(source, data.weight) if data.weight in source.frame else None
-    return Dataset(
-        encoded_like(source, dataset), dataset.schema, values[:, None], None if classes is None else (classes,), weights
-    )
+    path, settings = existing_file(data.test or ""), replace(data, group=None, weight=None)
+    source = read_source(path, settings, labelled=True, values=known_values(dataset))
+    if source.arrays is None:
+        return source._replace(frame=source.frame.set_axis(training_names(source, dataset, labelled=True), axis=1))
+    has_weights = data.weight and source.arrays.find(data.weight) is not None
+    return from_arrays(source.arrays, replace(data, group=None), labelled=True) if has_weights else source
+
+
+def _held_out(
+    data: DataSettings, dataset: Dataset, quantity: Column | None, weight: Column | None, notes: list[str]
+) -> Dataset:
+    """`quantity` and `weight` say how training's regression target and weights were written."""
+    source = _held_out_source(data, dataset)
+    if weight and plain_name(weight.name) not in map(plain_name, source.frame.columns):
+        notes.append(f"{source.name} has no column {weight.name!r}, so its rows count equally.")
+        weight = None
+    names = list(source.frame.columns) if source.arrays is None else training_names(source, dataset, labelled=True)
+    match = Match(dataset, source, names, beside=[column for column in (quantity, weight) if column])
+
+    def numbers(known: Column) -> Array:
+        return encode_column(named_column(source, known.name), known, match.spellings[known.name])
+
+    target = Target(numbers(quantity), None, []) if quantity else _read_target(source, data, "classification")
+    source, target, _ = _with_targets(source, data, target, notes)
+    values, classes = target.values, None
+    if dataset.classes:
+        values, labels = relabelled(target, dataset.classes[0], data.match_case)
+        notes += unseen_label_notes(values, labels, dataset.classes[0], source.name)
+        classes = (labels,)
+    weights = _checked_weights(named_column(source, weight.name), numbers(weight)) if weight else None
+    return Dataset(match.completed(match.encode(source)), dataset.schema, values[:, None], classes, weights)
 
 
 def _resolve_scheme(problem: Problem, scheme: Scheme) -> Scheme:
@@ -157,7 +191,8 @@ def _labelled(source: Source, data: DataSettings) -> Problem:
     if data.target is None and source.arrays is None:
         raise InputError(f"Set data.target to the column to predict. {suggest('', source.frame.columns[::-1])}")
     notes: list[str] = []
-    source, target, rows = _with_targets(source, data, data.task, notes)
+    source, target, rows = _with_targets(source, data, _read_target(source, data, data.task), notes)
+    check_label_keys(data, target.classes)
     name, n_rows = str(named_column(source, data.target or "y").name), len(target.values)
     if target.values.min() == target.values.max():
         raise InputError(f"The target {name!r} has only one value, so there is nothing to predict.")
@@ -167,17 +202,19 @@ def _labelled(source: Source, data: DataSettings) -> Problem:
     schema, matrix = read_features(source, data, [column for column in (name, groups_column, data.weight) if column])
     values = target.values.astype(np.float64 if target.classes is None else np.int64)[:, None]
     classes = None if target.classes is None else (target.classes,)
-    dataset = Dataset(matrix, schema, values, classes, _weights(source, data.weight), rows)
+    weight, weights = _weights(source, data.weight)
+    dataset = Dataset(matrix, schema, values, classes, weights, rows, origin=origin_of(source, name))
     problem = Problem(source.name, dataset, name, groups=_groups(source, data, matrix), notes=notes)
-    problem.held_out = _held_out(data, dataset, problem.task, notes) if data.test else None
+    problem.held_out = _held_out(data, dataset, target.column, weight, notes) if data.test else None
     return problem
 
 
 def _unlabelled(source: Source, data: DataSettings, seed: int) -> Problem:
-    schema, matrix = read_features(source, data, [data.target] if data.target and source.arrays is None else [])
-    if source.matrix is not None and schema:
+    check_recall_keys(data, source)
+    schema, matrix = read_features(source, data, [data.target] if data.target else [])
+    if source.matrix is not None and schema and not picks_columns(data):
         check_matrix(matrix, repr(source.name), 1)  # names the row of the NaN
-    dataset = Dataset(matrix, schema, np.empty((len(matrix), 0)), None)
+    dataset = Dataset(matrix, schema, np.empty((len(matrix), 0)), None, origin=origin_of(source, data.target))
     queries: Any = source.arrays.find("test") if source.arrays else None
     if data.test:
         queries = encoded_like(read_source(existing_file(data.test), data, labelled=False), dataset)
@@ -202,6 +239,7 @@ def _unlabelled(source: Source, data: DataSettings, seed: int) -> Problem:
 def read_problem(settings: Settings) -> Problem:
     """With labels, the folds are still to be made."""
     data, labelled = settings.data, settings.command == "sweep"
+    check_file_keys(data)
     if data.path:
         source = read_source(existing_file(data.path), data, labelled)
     elif data.name:
@@ -210,7 +248,9 @@ def read_problem(settings: Settings) -> Problem:
         data = replace(data, target=data.target or source.frame.columns[-1], task=task)
     else:
         raise InputError("Set data.path to a file, or data to a bundled set.")
-    return _labelled(source, data) if labelled else _unlabelled(source, data, settings.scheme.seed)
+    problem = _labelled(source, data) if labelled else _unlabelled(source, data, settings.scheme.seed)
+    check_content_keys(data, source, problem.dataset.schema)
+    return problem
 
 
 def load_problem(settings: Settings) -> Problem:

@@ -1,9 +1,10 @@
 """A file's contents as features, whether it holds a table or arrays."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,16 +15,17 @@ from nearlab.data.tables import TableFile
 from nearlab.errors import InputError, check_count
 from nearlab.models import cells
 from nearlab.models.cells import Spelling
-from nearlab.models.dataset import Dataset
-from nearlab.models.preprocessing import NUMBER
-from nearlab.models.schema import Column, Schema, infer_schema
-from nearlab.names import find_columns
+from nearlab.models.dataset import Origin
+from nearlab.models.schema import Schema, infer_schema, number_column
+from nearlab.names import find_columns, plain_name
 from nearlab.runs.settings import DataSettings
 from nearlab.search.arrays import LARGEST_VALUE
 from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import row_blocks
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
+_VALUE = re.compile(r"[-+\d.,]*|\W{0,3}\d[\d.,/: -]*\S{0,6}")
+MOST_FOOTER_ROWS = 10
 
 
 class Source(NamedTuple):
@@ -35,12 +37,33 @@ class Source(NamedTuple):
     matrix: Array | None = None
     arrays: Arrays | None = None
     notes: tuple[str, ...] = ()
+    named: bool = True  # False for a table without a header
 
 
-def _from_arrays(arrays: Arrays, data: DataSettings, labelled: bool) -> Source:
+def array_names(width: int) -> list[str]:
+    return [f"x{position}" for position in range(width)]
+
+
+def is_column_number(target: str | None) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]+", target or ""))
+
+
+def origin_of(source: Source, target: str | None) -> Origin:
+    if source.matrix is not None:
+        columns = array_names(source.matrix.shape[1])
+        if target is None or not is_column_number(target):
+            return Origin("array", tuple(columns))
+        columns.insert(int(target) % (len(columns) + 1), target)
+        return Origin("array", tuple(columns), target)
+    kind: Literal["table", "headerless"] = "table" if source.named else "headerless"
+    target = target and str(named_column(source, target).name)
+    return Origin(kind, tuple(map(str, source.frame.columns)), target, source.spelling.semicolons)
+
+
+def from_arrays(arrays: Arrays, data: DataSettings, labelled: bool) -> Source:
     """A target is another array of the file, the number of a column, or a .npy file of its own."""
     matrix, columns = arrays.rows, {}
-    if data.target and data.target.lstrip("-").isdigit():
+    if data.target and is_column_number(data.target):
         width = matrix.shape[1]
         position = check_count("data.target", int(data.target), -width, width - 1) % width
         columns[data.target] = matrix[:, position]
@@ -62,9 +85,6 @@ def _from_arrays(arrays: Arrays, data: DataSettings, labelled: bool) -> Source:
             )
         columns[name] = np.asarray(values, values.dtype.newbyteorder("=")).ravel()
     frame = pd.DataFrame(columns, pd.RangeIndex(len(matrix)))
-    if data.features or data.drop or data.categorical:  # these name an array's columns by number
-        numbered = pd.DataFrame(np.asarray(matrix, np.float64)).rename(columns=lambda position: f"x{position}")
-        return Source(arrays.source, pd.concat([numbered, frame], axis=1), data.spelling, None, arrays)
     return Source(arrays.source, frame, data.spelling, matrix, arrays)
 
 
@@ -72,28 +92,28 @@ def table_spelling(file: TableFile, frame: pd.DataFrame, data: DataSettings) -> 
     return cells.with_usual_decimal(replace(data.spelling, semicolons=file.has_semicolons), frame)
 
 
-def _without_footer(frame: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """Totals and remarks under a table are not rows of it."""
+def without_footer(frame: pd.DataFrame, values: Collection[str] = ()) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Totals and remarks under a table are not rows of it. `values` are words that real rows are known to hold."""
     notes: list[str] = []
-    while frame.index.name and len(frame) > 2 and frame.shape[1] > 2 and len(notes) < 10:
+    while frame.index.name and len(frame) > 1 and frame.shape[1] > 1 and len(notes) < MOST_FOOTER_ROWS:
         first, *others = ("" if pd.isna(cell) else str(cell).strip() for cell in frame.iloc[-1])
-        is_total = _TOTAL.fullmatch(first) and not (frame.iloc[:-1, 0] == frame.iloc[-1, 0]).any()
-        if not (is_total or (not any(others) and not re.fullmatch(r"[-+\d.,]*", first))):
+        is_footer = _TOTAL.fullmatch(first) or not (any(others) or _VALUE.fullmatch(first))
+        if not is_footer or plain_name(first) in values or (frame.iloc[:-1, 0] == frame.iloc[-1, 0]).any():
             break
         notes.append(f"Left out as a footer: {frame.index.name} {frame.index[-1]}, {first[:40]!r}.")
         frame = frame.iloc[:-1]
     return frame, tuple(notes)
 
 
-def read_source(path: Path, data: DataSettings, labelled: bool) -> Source:
+def read_source(path: Path, data: DataSettings, labelled: bool, values: Collection[str] = ()) -> Source:
     arrays = read_arrays(path) if is_array_file(path) else None
     if arrays := arrays or (None if labelled or data.features else read_list_column(path)):
-        return _from_arrays(arrays, data, labelled)
+        return from_arrays(arrays, data, labelled)
     file = TableFile(path, data.expecting(data.target))
     labels = [name for name in (data.target, data.group, *data.categorical, ",".join(data.categorical)) if name]
     frame = file.read(labels if data.spelling == Spelling() and not data.test else None)
-    frame, notes = _without_footer(frame)
-    return Source(path.name, frame, table_spelling(file, frame, data), notes=notes)
+    frame, notes = without_footer(frame, values)
+    return Source(path.name, frame, table_spelling(file, frame, data), notes=notes, named=file.named)
 
 
 def column_names(given: tuple[str, ...], frame: pd.DataFrame) -> list[str]:
@@ -111,49 +131,43 @@ def named_column(source: Source, name: str) -> pd.Series:
     return source.frame.iloc[:, find_columns([name], list(source.frame.columns), repr(source.name))[0]]
 
 
-def _array_schema(matrix: Array, name: str) -> Schema | None:
-    """Only an array with missing values needs named columns, to impute them."""
+def array_values(matrix: Array, name: str, spelling: Spelling, first_row: int = 0) -> tuple[Array, bool]:
+    """The matrix with NaN for the codes of `data.missing`, and whether any value is missing. Infinity is refused."""
+    for code in spelling.missing_numbers:
+        matrix = np.where(matrix == code, np.nan, matrix)
     missing = False
     for block in row_blocks(matrix) if matrix.dtype.kind == "f" else ():
         if not (np.abs(matrix[block]) <= np.float64(LARGEST_VALUE)).all():
             missing = True
             if (bad := np.argwhere(np.abs(matrix[block]) > np.float64(LARGEST_VALUE))).size:
-                raise InputError(
-                    f"{name!r} has a value that is not finite in row {block.start + bad[0, 0]}, column {bad[0, 1]}."
-                )
-    return Schema(Column(f"x{position}", NUMBER) for position in range(matrix.shape[1])) if missing else None
+                row = first_row + block.start + bad[0, 0]
+                raise InputError(f"{name!r} has a value that is not finite in row {row}, column {bad[0, 1]}.")
+    return matrix, missing
+
+
+def picks_columns(data: DataSettings) -> bool:
+    return bool(data.features or data.drop or data.categorical)
 
 
 def read_features(source: Source, data: DataSettings, special: list[str]) -> tuple[Schema | None, Array]:
-    if source.matrix is not None:
-        return _array_schema(source.matrix, source.name), source.matrix
     frame, where = source.frame, repr(source.name)
+    if source.matrix is not None:
+        names, codes = array_names(source.matrix.shape[1]), source.spelling.missing
+        if not picks_columns(data):  # then only an array with missing values needs named columns, to impute them
+            matrix, incomplete = array_values(source.matrix, source.name, source.spelling)
+            columns = (number_column(name, missing=codes) for name in names)
+            return Schema(columns) if incomplete or source.spelling.missing_numbers else None, matrix
+        frame = pd.concat([pd.DataFrame(np.asarray(source.matrix, np.float64), frame.index, names), frame], axis=1)
     features, drop, categorical = (column_names(names, frame) for names in (data.features, data.drop, data.categorical))
     chosen = find_columns([name for name in features if name != "*"], list(frame.columns), where)
     taken = find_columns(special, list(frame.columns), where)
     if data.target and special and taken[0] in chosen:
         raise InputError(f"The target {data.target!r} cannot also be one of data.features.")
     unwanted = set(find_columns(drop, list(frame.columns), where)) | (set(taken) - set(chosen))
-    if both := unwanted.intersection([*chosen, *find_columns(categorical, list(frame.columns), where)]):
+    as_category = set(find_columns(categorical, list(frame.columns), where))
+    if both := unwanted & {*chosen, *as_category}:
         raise InputError(f"{frame.columns[min(both)]!r} is named as a feature, but is dropped or has another role.")
+    if features and "*" not in features and (unused := as_category - set(chosen)):
+        raise InputError(f"data.categorical names {frame.columns[min(unused)]!r}, which is not one of data.features.")
     kept = frame.iloc[:, [position for position in range(frame.shape[1]) if position not in unwanted]]
     return infer_schema(kept, source.spelling, features or None, categorical)
-
-
-def encoded_like(source: Source, dataset: Dataset) -> Array:
-    """Another file's rows in the columns of `dataset`."""
-    width, matrix = dataset.matrix.shape[1], source.matrix
-    if matrix is not None and dataset.schema and all(re.fullmatch(r"x\d+", c.name) for c in dataset.schema.used):
-        return dataset.schema.encode(
-            pd.DataFrame(np.asarray(matrix, np.float64)).add_prefix("x"), None, repr(source.name)
-        )
-    if matrix is None and dataset.schema:
-        return dataset.schema.encode(source.frame, source.spelling, repr(source.name))
-    if matrix is None:  # fitted on an array, so columns go by position
-        numbers = Schema(Column(str(name), NUMBER) for name in source.frame.columns)
-        matrix = numbers.encode(source.frame, source.spelling, repr(source.name))
-    elif dataset.schema and set(dataset.schema.roles) != {NUMBER}:
-        raise InputError(f"{source.name!r} is an array, but the columns must be matched by name.")
-    if matrix.shape[1] != width:
-        raise InputError(f"{source.name!r} has {matrix.shape[1]} columns, but {width} are needed.")
-    return matrix

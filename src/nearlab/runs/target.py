@@ -9,26 +9,28 @@ from nearlab.errors import InputError, check_choice
 from nearlab.models import cells
 from nearlab.models.cells import Spelling
 from nearlab.models.preprocessing import NUMBER
-from nearlab.models.schema import cell_error, read_measure
+from nearlab.models.schema import Column, cell_error, read_measure
 from nearlab.search.kernels.jit import Array
 
 TASKS = ("auto", "classification", "regression")
 _HANDFUL = 10
+_LISTED_LABELS = 5
 
 
 class Target(NamedTuple):
     values: Array  # class codes, −1 where missing; or quantities, NaN where missing
     classes: Array | None
     notes: list[str]
+    column: Column | None = None  # how quantities were written
 
     @property
     def present(self) -> Array:
         return ~np.isnan(self.values) if self.classes is None else self.values >= 0
 
 
-def _numbers(column: pd.Series, spelling: Spelling) -> Array | None:
+def read_numbers(column: pd.Series, spelling: Spelling) -> tuple[Column, Array] | None:
     measure = None if isinstance(column.dtype, pd.CategoricalDtype) else read_measure(column, spelling)
-    return measure[1] if measure and measure[0] == NUMBER else None
+    return measure if measure and measure[0].role == NUMBER else None
 
 
 def _are_classes(column: pd.Series, numbers: Array) -> bool:
@@ -60,6 +62,8 @@ def _missing_words(others: pd.DataFrame, words: list[str]) -> tuple[str, ...]:
 
 def _labels(column: pd.Series, others: pd.DataFrame, spelling: Spelling, match_case: bool) -> Target:
     if column.dtype.kind in "biuf":
+        if spelling.missing_numbers and column.dtype.kind != "b":
+            column = column.mask(column.isin(spelling.missing_numbers))
         codes, classes = pd.factorize(column, sort=True)
         labels = classes.to_numpy()
         whole = labels.dtype.kind == "f" and (labels == np.rint(labels)).all() and np.abs(labels).max(initial=0) < 2**53
@@ -87,30 +91,49 @@ def _labels(column: pd.Series, others: pd.DataFrame, spelling: Spelling, match_c
 def read_target(column: pd.Series, others: pd.DataFrame, task: str, spelling: Spelling, match_case: bool) -> Target:
     check_choice("data.task", task, TASKS)
     try:
-        numbers = None if task == "classification" else _numbers(column, spelling)
+        measure = None if task == "classification" else read_numbers(column, spelling)
     except InputError as error:
         fix = "data.task=classification if it holds classes"
         raise InputError(
             str(error).replace("data.categorical to the column's name if it holds categories", fix)
         ) from None
+    described, numbers = measure or (None, None)
     if task == "regression" and numbers is None:
         words = pd.to_numeric(column, errors="coerce").isna().to_numpy()
         raise cell_error(column, int(np.argmax(words)), "is not a number, so data.task cannot be regression.")
     if numbers is not None and (task == "regression" or np.isnan(numbers).all() or not _are_classes(column, numbers)):
-        return Target(numbers, None, [])
+        return Target(numbers, None, [], described)
     return _labels(column, others, spelling, match_case)
 
 
-def relabelled(target: Target, classes: Array) -> tuple[Array, Array]:
+def relabelled(target: Target, classes: Array, match_case: bool) -> tuple[Array, Array]:
     """Another file's codes in terms of `classes`, which are returned with any new ones at the end."""
     assert target.classes is not None
     labels = classes.tolist()
     own, others = (cells.as_text(pd.Series(part, dtype=object)) for part in (labels, target.classes.tolist()))
     exact, loose = (
-        {word: code for code, word in enumerate(words.to_pylist())} for words in (own, cells.canonical(own))
+        {word: code for code, word in enumerate(words.to_pylist())} for words in (own, cells.canonical(own, match_case))
     )
     codes = []
-    for word, key in zip(others.to_pylist(), cells.canonical(others).to_pylist(), strict=True):
+    for word, key in zip(others.to_pylist(), cells.canonical(others, match_case).to_pylist(), strict=True):
         codes.append(exact.get(word, loose.get(key, len(labels))))
         labels += [word] * (codes[-1] == len(labels))
     return np.array([*codes, -1])[target.values], np.array(labels)
+
+
+def _listed(labels: Array) -> str:
+    more = len(labels) - _LISTED_LABELS
+    return ", ".join(repr(str(label)) for label in labels[:_LISTED_LABELS]) + f" and {more:,} more" * (more > 0)
+
+
+def unseen_label_notes(codes: Array, classes: Array, known: Array, source: str) -> list[str]:
+    """For the results of `relabelled`. Where most labels are new, the files spell them differently."""
+    if not (n_unseen := int((codes >= len(known)).sum())):
+        return []
+    unseen = _listed(classes[len(known) :])
+    if 2 * n_unseen > len(codes):
+        raise InputError(
+            f"{n_unseen:,} of the {len(codes):,} rows of {source!r} have labels that training never saw: {unseen}. "
+            f"The training labels are {_listed(known)}. Write them the same way in both files."
+        )
+    return [f"Rows of {source} with a label that training never saw ({unseen}): {n_unseen:,}. They count as errors."]
