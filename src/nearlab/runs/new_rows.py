@@ -20,6 +20,8 @@ from nearlab.runs.matching import Match, encoded_like, known_values, numbered_se
 from nearlab.runs.settings import DataSettings
 from nearlab.runs.sources import MOST_FOOTER_ROWS, Source, array_names, table_spelling, without_footer
 
+_FEW_COLUMNS = 10
+
 
 def _is_a_row(cells: list[str], file: TableFile, dataset: Dataset, data: DataSettings) -> bool:
     """Whether what looks like a header is a row that the model can read, as in a file of one line, or of words."""
@@ -37,6 +39,13 @@ def _is_a_row(cells: list[str], file: TableFile, dataset: Dataset, data: DataSet
     return not np.isnan(row).all() and not (row[np.array(schema.roles) == CATEGORY] < 0).any()
 
 
+def _may_be_counts(file: TableFile) -> bool:
+    """A short first line such as 1,2,3 above other whole numbers."""
+    if not (file.named and file.header and len(file.header) <= _FEW_COLUMNS and all(map(str.isdigit, file.header))):
+        return False
+    return all(re.fullmatch(r"-?\d*", cell.strip()) for cell in next(file.frames()).head(100).to_numpy().flat)
+
+
 def _open_table(path: Path, dataset: Dataset, data: DataSettings) -> TableFile:
     first, *others = used = schema_of(dataset).used
     lone_numbers = not others and bool(first.decimal == "," or first.grouped or first.unit)
@@ -46,6 +55,10 @@ def _open_table(path: Path, dataset: Dataset, data: DataSettings) -> TableFile:
         return file
     if file.named and _is_a_row(file.header, file, dataset, data):
         file = TableFile(path, replace(layout, names_are_data=True))
+    if _may_be_counts(file) and first.name not in (file.header or ()):
+        raise InputError(
+            f"The first line of {path.name!r} could be names or a row. Set data.header=1 for names, or data.header=0."
+        )
     if not file.named and all(re.fullmatch(r"\d+[.,]\d+|\d{3,}", column.name) for column in used):
         raise InputError(
             f"{path.name!r} has no column {first.name!r}. If its first line is a row of numbers, set data.header=0."
