@@ -1,9 +1,8 @@
 """What a plan will roughly cost, before it runs."""
 
-import psutil
-
 from nearlab.errors import InputError
 from nearlab.models.preprocessing import CATEGORY, MOST_LEVELS, Recipe
+from nearlab.runs.memory import free_memory
 from nearlab.runs.plan import Plan, Unit
 from nearlab.runs.problem import Problem
 from nearlab.search.threads import thread_count
@@ -44,7 +43,7 @@ def check_memory(plan: Plan, problem: Problem) -> None:
         "metric (not mahalanobis)": whitened * (width**2 * 48 + n_rows * width * 8),
         "backend.n_trees": max(dict(s.setup.parameters).get("n_trees", 0) for s in searches) * n_rows * 12,
     }
-    if (needed := sum(needs.values())) > (available := psutil.virtual_memory().available):
+    if (needed := sum(needs.values())) > (available := free_memory()):
         raise InputError(
             f"The plan needs about {needed / 2**30:,.1f} GB of memory, and {available / 2**30:,.1f} GB is free. "
             f"Change {max(needs, key=needs.__getitem__)}."
