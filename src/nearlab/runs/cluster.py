@@ -19,6 +19,7 @@ from nearlab.search.threads import thread_limit
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 20
 _ATTEMPTS = 3
+_PAUSE_SECONDS = 1  # a shorter pause moves no unit, and a finished unit's result has time to arrive
 
 
 class ClusterError(RuntimeError):
@@ -47,7 +48,8 @@ class Cluster:
         except ImportError:
             raise InputError('cluster needs Dask. In nearlab\'s folder, run: pip install ".[dask]"') from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        self.address, self._data = address, None
+        self.address = address
+        self._data: Any = None
         try:
             self._client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -56,41 +58,70 @@ class Cluster:
     def close(self) -> None:
         self._client.close(timeout=2)
 
-    def _workers(self) -> set[str]:
+    def _ask(self, question: str, **arguments: Any) -> Any:
         try:
             if self._client.status == "running":
-                return set(self._client.sync(self._client.scheduler.ncores, callback_timeout=3 * CONNECT_SECONDS))
+                handler = getattr(self._client.scheduler, question)
+                return self._client.sync(handler, callback_timeout=3 * CONNECT_SECONDS, **arguments)
         except (OSError, AttributeError):
             pass
         raise ClusterError(f"Lost the Dask scheduler at {self.address}.")
 
+    def _is_executing(self, worker: str, future: Any) -> bool:
+        try:
+            return worker in self._ask("call_stack", keys=[future.key])
+        except (KeyError, ClusterError):  # the task is yet to arrive, or the worker is gone
+            return False
+
+    def _workers(self, running: dict[str, tuple[Unit, Any]]) -> tuple[set[str], set[str]]:
+        """Those that are at work or take it, and those that are paused for memory and will start nothing.
+
+        A pause does not stop a unit that has started, and often it is that unit's own memory that causes it.
+        """
+        active = set(self._ask("ncores_running"))
+        paused = set(self._ask("ncores")) - active
+        finishing = {worker for worker in paused & running.keys() if self._is_executing(worker, running[worker][1])}
+        return active | finishing, paused - finishing
+
+    def _place_data(self, problem: Problem, paused: set[str]) -> bool:
+        """Whether a worker has it. As a task, it travels once to each worker, and outlives the loss of them all."""
+        if self._data is not None and not self._data.done() and paused:
+            queues = self._ask("processing")
+            if any(self._data.key in queues.get(worker, ()) for worker in paused):
+                self._data.cancel()
+                self._data = None
+        if self._data is None:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                self._data = self._client.submit(_keep, problem, key=f"nearlab-data-{uuid.uuid4().hex}")
+        return bool(self._data.done())
+
     def __call__(
         self, perform: Callable[[Problem, Unit], Outcome], problem: Problem, units: list[Unit]
     ) -> Iterator[tuple[Unit, Outcome]]:
-        if self._data is None and units:
-            # As a task, the data travels once to each worker, and outlives the loss of them all.
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                self._data = self._client.submit(_keep, problem, key=f"nearlab-data-{uuid.uuid4().hex}")
-        waiting, attempts, last_seen = deque(units), Counter[Unit](), time.monotonic()
+        waiting, attempts, began = deque(units), Counter[Unit](), time.monotonic()
         running: dict[str, tuple[Unit, Any]] = {}
+        seen: dict[str, float] = {}
         while waiting or running:
-            workers = self._workers()
-            last_seen = time.monotonic() if workers else last_seen
-            if time.monotonic() - last_seen > WORKERLESS_SECONDS:
+            workers, paused = self._workers(running)
+            seen |= dict.fromkeys(workers, time.monotonic())
+            if time.monotonic() - max(seen.values(), default=began) > WORKERLESS_SECONDS:
+                but = f", but for {len(paused)} paused for lack of memory. Raise --memory-limit" if paused else ""
                 raise ClusterError(
-                    f"The Dask scheduler at {self.address} has had no workers for {WORKERLESS_SECONDS} s."
+                    f"The Dask scheduler at {self.address} has had no workers for {WORKERLESS_SECONDS} s{but}."
                 )
             for worker, (unit, future) in list(running.items()):
-                if worker in workers and not future.done():
+                in_grace = worker in paused and time.monotonic() - seen[worker] < _PAUSE_SECONDS
+                if (worker in workers or in_grace) and not future.done():
                     continue
                 del running[worker]
+                attempts[unit] += future.done() or worker not in paused  # waiting in vain is no attempt
                 outcome, cause = self._collect(future)
-                attempts[unit] += 1
                 if outcome is None and attempts[unit] < _ATTEMPTS:
                     waiting.append(unit)
                 else:
                     yield unit, outcome or f"Failed {_ATTEMPTS} times on the cluster: {cause}"
-            for worker in sorted(workers - running.keys())[: len(waiting)]:
+            idle = workers - running.keys() if self._place_data(problem, paused) else set()
+            for worker in sorted(idle)[: len(waiting)]:
                 unit = waiting.popleft()
                 task = partial(_on_worker, perform, unit, __version__)
                 running[worker] = unit, self._client.submit(task, self._data, workers=[worker], pure=False)
