@@ -5,9 +5,9 @@ import math
 import platform
 import secrets
 import time
-import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,15 @@ from llvmlite.binding import get_host_cpu_name
 
 from nearlab import __version__
 from nearlab.errors import InputError
-from nearlab.files import PARTIAL, replacing, write_text
+from nearlab.files import write_text
+from nearlab.runs import result_files, unit_files
 from nearlab.runs.plan import Search, Unit
+from nearlab.runs.result_files import RESULT_FILES
 from nearlab.runs.work import Result
 from nearlab.search.threads import thread_count
 
 FORMAT = 1
-_LOCK = ".lock"
+_LOCK = ".nearlab.lock"
 _LIBRARIES = ("numpy", "numba", "pandas", "scikit-learn", "faiss-cpu", "annoy", "hydra-core")
 
 
@@ -44,22 +46,56 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _as_json(value: Any) -> str:
+    return json.dumps(plain(value), indent=1) + "\n"
+
+
+def _is_scratch(path: Path) -> bool:
+    """Left by a run that stopped before it wrote anything. An empty .lock is the lock of nearlab 0.1.0."""
+    return path.name == _LOCK or result_files.is_leftover(path) or (path.name == ".lock" and not path.lstat().st_size)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.moved_aside: list[tuple[Path, Path]] = []  # each of the user's files that was in the way, and where it is
+        self._run: dict[str, Any] = {}  # run.json, while the folder is claimed
 
     def read_json(self, name: str) -> Any:
         return json.loads((self.path / name).read_text(encoding="utf-8"))
 
     def write_json(self, name: str, value: Any) -> None:
-        write_text(self.path / name, json.dumps(plain(value), indent=1) + "\n")
+        self.write_text(name, _as_json(value))
+
+    def write_text(self, name: str, text: str) -> None:
+        """Write a result file and record it at once, so that it counts as nearlab's even after `kill -9`."""
+        self.move_edited_aside([name])
+        write_text(self.path / name, text)
+        self._record([name])
+
+    def move_edited_aside(self, names: Sequence[str] = RESULT_FILES) -> None:
+        """Make way for new results, keeping any file that is not as nearlab wrote it."""
+        for path in result_files.changed(self.path, names, self._run["files"]):
+            self.moved_aside.append((path, result_files.move_aside(path)))
+
+    def _record(self, names: Sequence[str]) -> None:
+        others = {name: digest for name, digest in self._run["files"].items() if name not in names}
+        self._run["files"] = others | result_files.digests(self.path, names)
+        write_text(self.path / "run.json", _as_json(self._run))
+
+    def _written_before(self) -> dict[str, str]:
+        """A run of nearlab 0.1.0 has no digests, and its files count as nearlab's."""
+        stored = self.read_json("run.json") if (self.path / "run.json").exists() else {"files": {}}
+        if "files" not in stored:
+            return result_files.digests(self.path, RESULT_FILES)
+        return stored["files"] if isinstance(stored["files"], dict) else {}
 
     def check(self, command: str, hashes: dict[str, str]) -> None:
         """Refuse a folder that is not a run, or is a run on something else."""
         where = repr(str(self.path))
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"out={where} is a file. Name a new folder.")
-        if not self.path.exists() or all(p.name == _LOCK or p.name.endswith(PARTIAL) for p in self.path.iterdir()):
+        if not self.path.exists() or all(map(_is_scratch, self.path.iterdir())):
             return
         try:
             run = self.read_json("run.json")
@@ -78,7 +114,10 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, command: str, hashes: dict[str, str]) -> Iterator[None]:
-        """Hold the folder against other processes. The lock dies with this one."""
+        """Hold the folder against other processes. The lock dies with this one.
+
+        Result files that the user changed move aside first, and those there at the end are recorded as nearlab's.
+        """
         self.check(command, hashes)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -90,37 +129,49 @@ class RunFolder:
             raise InputError(f"Cannot write to out={str(self.path)!r}: {error.strerror}.") from None
         try:
             self.check(command, hashes)  # another process may have been quicker
-            for leftover in [*self.path.glob(f".*{PARTIAL}"), *self.path.glob(f"*/.*{PARTIAL}")]:
-                leftover.unlink()
+            result_files.remove_leftovers(self.path)
             run = {"format": FORMAT, "nearlab": __version__, "command": command}
             run |= {"data_hash": hashes["data"], "folds_hash": hashes["folds"]}
             machine = {"cpu": f"{platform.machine()} {get_host_cpu_name()}", "threads": thread_count()}
             versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-            self.write_json("run.json", run | machine | {"versions": versions})
+            self._run = run | machine | {"versions": versions, "files": self._written_before()}
+            self.move_edited_aside()
+            self._record([])
             (self.path / "units").mkdir(exist_ok=True)
-            yield
+            try:
+                yield
+            except BaseException:
+                with suppress(OSError):  # on a full disk, the first error is the one to show
+                    self._record(RESULT_FILES)
+                raise
+            self._record(RESULT_FILES)
         finally:
             lock.release()
 
     def _unit_path(self, search: Search, fold: int) -> Path:
         return self.path / "units" / f"{search.key(fold)}.npz"
 
+    @cached_property
+    def _rows_and_folds(self) -> str:
+        """A unit's name tells its settings and fold, but not whose rows it is about."""
+        run = self.read_json("run.json")
+        return f"{run['command']} {run['data_hash']} {run['folds_hash']}"
+
+    def _identity(self, search: Search, fold: int) -> str:
+        return f"{self._rows_and_folds} {search.key(fold)}"
+
     def save(self, unit: Unit, results: Sequence[Result]) -> None:
         for search, result in zip(unit.searches, results, strict=False):
-            with replacing(self._unit_path(search, unit.fold)) as file:
-                np.savez(file, allow_pickle=False, facts=json.dumps(plain(result.facts)), **result.arrays)
+            path, facts = self._unit_path(search, unit.fold), json.dumps(plain(result.facts))
+            unit_files.write_unit(path, self._identity(search, unit.fold), facts, result.arrays)
 
     def has(self, search: Search, fold: int) -> bool:
-        try:
-            with zipfile.ZipFile(self._unit_path(search, fold)) as archive:
-                return archive.testzip() is None
-        except (OSError, zipfile.BadZipFile):
-            return False
+        path = self._unit_path(search, fold)
+        return path.exists() and unit_files.is_whole(path, self._identity(search, fold), search)
 
     def missing(self, units: Iterator[Unit]) -> list[Unit]:
         parts = (Unit(fold, tuple(s for s in searches if not self.has(s, fold))) for fold, searches in units)
         return [unit for unit in parts if unit.searches]
 
     def load(self, search: Search, fold: int, *names: str) -> Result:
-        with np.load(self._unit_path(search, fold)) as stored:
-            return Result(json.loads(stored["facts"].item()), {name: stored[name] for name in names})
+        return unit_files.read_unit(self._unit_path(search, fold), *names)
