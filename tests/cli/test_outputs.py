@@ -16,8 +16,8 @@ import pytest
 import nearlab as library
 from nearlab import InputError
 from nearlab.data import workbook
+from nearlab.data.receipts import replacing_own
 from nearlab.data.writing import write_table
-from nearlab.files import replacing_own
 
 NEW = pd.DataFrame({"x0": [1.5, 8.5, 2.5], "x1": [2.0, 9.0, 1.0]})
 EXPECTED = ["low", "high", "low"]

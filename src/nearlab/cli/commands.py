@@ -15,10 +15,11 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 from nearlab.cli import translate
 from nearlab.cli.config import Job
 from nearlab.cli.launcher import Launcher, names_a_launcher
+from nearlab.data.receipts import check_replaceable, replacing_own
 from nearlab.data.source import existing_file
 from nearlab.data.writing import table_format
 from nearlab.errors import InputError, check_count
-from nearlab.files import check_replaceable, replacing_own, write_text
+from nearlab.files import write_text
 from nearlab.models.estimators import load
 from nearlab.report import terminal, wording
 from nearlab.report.record import Record
