@@ -81,6 +81,7 @@ def test_a_column_keeps_its_spelling(training, new, values):
     [
         (COMMA, "x\n5.250\n", r"line 2: '5.250'.*data\.decimal"),
         (table("5250", "3"), "x\n5.250\n", r"data\.decimal"),
+        (POINT, "net weight\n5,25\n6,5\n", "no column 'x'"),
         (POINT, "x\n5,250\n", r"data\.decimal"),
         (ENGLISH, "x;z\n5,250;a\n", r"data\.decimal"),
         (KILOS, "x\n500 g\n900 g\n", "'500 g' is in 'g', but the training rows were in 'kg'"),

@@ -54,17 +54,16 @@ def _is_one_column(lines: list[str], separator: str, layout: Layout) -> bool:
     rows, filled = _rows(lines, separator), [line.strip() for line in lines if line.strip()]
     if not any(cell.strip() for row in rows for cell in row[1:]) or filled[-1].startswith('"'):
         return False  # only trailing separators, or cells that are quoted as they should be
-    if layout.known_name is None:
-        return (
-            len(filled[0].split()) == 1
-            and filled[0][0].isalpha()
-            and separator not in filled[0]
-            and all(map(_LONE_NUMBER.fullmatch, filled[1:]))
-        )
-    name = plain_name(layout.known_name)
-    if any(plain_name(line.strip('"')) == name for line in filled):  # unless that line is a title
+    name, (first, *others) = plain_name(layout.known_name or ""), filled
+    if name and any(plain_name(line.strip('"')) == name for line in filled):  # unless that line is a title
         return not any(len(row) > 1 and name in map(plain_name, row) for row in rows)
-    return layout.lone_numbers and all(map(_LONE_NUMBER.fullmatch, filled))
+    if not all(map(_LONE_NUMBER.fullmatch, others)):
+        return False
+    if layout.lone_numbers and _LONE_NUMBER.fullmatch(first):
+        return True
+    # Where no header is expected, a line of words is the title over two columns of whole numbers.
+    expects_name = not re.fullmatch(r"column \d+", name) if name else " " not in first
+    return (expects_name or layout.lone_numbers) and first[0].isalpha() and separator not in first
 
 
 def _find_separator(lines: list[str], layout: Layout) -> str:

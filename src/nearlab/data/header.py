@@ -58,6 +58,8 @@ def _header_position(rows: list[list[str]], known_name: str | None) -> tuple[int
         return start, True
     while start and len(rows[start - 1]) == len(rows[start]) and is_data(start - 1):  # a row with gaps is no title
         start -= 1
+    if name and start and name in map(plain_name, rows[start - 1]):  # a lone name, over R's row names and one column
+        return start - 1, True
     return start, False
 
 
