@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nearlab.errors import check_choice, check_count
+from nearlab.errors import InputError, check_choice, check_count
 from nearlab.search.arrays import check_matrix
 from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import Projection
+from nearlab.search.rounding import differ_by_rounding
 from nearlab.search.threads import in_pieces, thread_count
 
 NUMBER, BOOLEAN, DATE, CATEGORY = "number", "boolean", "date", "category"
@@ -33,6 +34,8 @@ class Recipe:
         check_choice("reduce", self.reduce, REDUCTIONS)
         if self.dims is not None:
             check_count("reduce.dims", self.dims)
+            if self.reduce == "none":
+                raise InputError("A number of dimensions to keep needs reduce=pca or reduce=select.")
 
 
 def _over_blocks(values: Array, work: Any, threads: int) -> list[Any]:
@@ -46,17 +49,21 @@ def _over_blocks(values: Array, work: Any, threads: int) -> list[Any]:
     return [result for results in pieces for result in results]
 
 
+def _range(values: Array) -> tuple[Array, Array]:
+    return values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
+
+
 def _statistics(values: Array, scaling: str, threads: int) -> tuple[Array, Array]:
     """Each column's shift and scale, as scikit-learn's scalers define them."""
     if scaling == "none" or not values.shape[1]:
         return np.zeros(values.shape[1]), np.ones(values.shape[1])
-    shift = values.min(axis=0).astype(np.float64)
-    scale = values.max(axis=0) - shift
+    low, high = _range(values)
+    shift, scale = low, high - low
     if scaling == "robust":
         groups = (values[:, start : start + 16].T for start in range(0, values.shape[1], 16))
         quartiles = [np.percentile(np.array(group, np.float64, order="C"), [25, 50, 75], axis=1) for group in groups]
-        lower, shift, upper = np.hstack(quartiles)
-        scale = upper - lower
+        low, shift, high = np.hstack(quartiles)
+        scale = high - low
     elif scaling == "standard":
         span = np.where(scale > 1e-300, scale, 1.0)  # in units of the span, squares cannot overflow
 
@@ -70,10 +77,19 @@ def _statistics(values: Array, scaling: str, threads: int) -> tuple[Array, Array
         sizes, means, squares = map(np.array, zip(*_over_blocks(values, moments, threads), strict=True))
         mean = np.average(means, axis=0, weights=sizes)
         variance = (squares + sizes[:, None] * (means - mean) ** 2).sum(axis=0) / len(values)
-        # A column that varies only by rounding is constant: scaling would blow that noise up.
-        scale = np.where(scale > 4e-16 * np.abs(shift), np.sqrt(variance) * span, 0.0)
-        shift = shift + mean * span
-    return shift, np.where(scale > 1e-300, scale, 1.0)
+        shift, scale = shift + mean * span, np.sqrt(variance) * span
+    return shift, np.where(differ_by_rounding(low, high), 1.0, scale)
+
+
+def _principal_axes(centred: Array, dims: int) -> Array:
+    from sklearn.decomposition import PCA
+
+    if len(centred) > centred.shape[1]:
+        quick = PCA(dims, svd_solver="covariance_eigh").fit(centred)
+        # Beside one huge value or unit, the covariance has no digits left for the lesser axes.
+        if quick.explained_variance_[-1] > 1e-10 * quick.explained_variance_[0]:
+            return quick.components_.T
+    return PCA(dims, svd_solver="full", copy=False).fit(centred).components_.T
 
 
 @dataclass
@@ -115,21 +131,20 @@ class Preprocessor:
         fitted = cls(measures, fill, shift, scale, np.concatenate(levels).astype(np.int64))
         encoded = fitted._encode(matrix, threads)
         if recipe.reduce != "none":
-            fitted._fit_reduction(encoded, recipe, target)
+            constant = np.flatnonzero(differ_by_rounding(*_range(values)))
+            fitted._fit_reduction(encoded, constant, recipe, target)
         return fitted, fitted._reduce(encoded, threads)
 
-    def _fit_reduction(self, encoded: Array, recipe: Recipe, target: Array) -> None:
+    def _fit_reduction(self, encoded: Array, constant: Array, recipe: Recipe, target: Array) -> None:
         n_rows, width = encoded.shape
         dims = min(recipe.dims or max(1, width // 2), width)
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # about constant columns
             self.pca_centre = encoded.mean(axis=0, dtype=np.float64)
             centred = encoded - self.pca_centre
+            centred[:, constant] = 0.0
             centred /= max(centred.max(), -centred.min(), 1e-300)
             if recipe.reduce == "pca":
-                from sklearn.decomposition import PCA
-
-                solver = "covariance_eigh" if n_rows > width else "full"
-                self.pca_axes = PCA(min(dims, n_rows), svd_solver=solver, copy=False).fit(centred).components_.T
+                self.pca_axes = _principal_axes(centred, min(dims, n_rows))
                 return
             from sklearn.feature_selection import f_classif, f_regression
 
