@@ -7,7 +7,7 @@ import numpy as np
 from nearlab.models.explain import Explanation
 from nearlab.search.exact import ExactIndex
 from nearlab.search.kernels.jit import Array
-from nearlab.search.metrics import whitening
+from nearlab.search.whitening import whitening
 
 _POINTS = 1500
 _CONTEXT = 300
@@ -39,10 +39,10 @@ def _field(explanation: Explanation, rows: Array, shown: Array) -> Field:
     x, y = np.linspace(low - margin, high + margin, _GRID).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     predictions, metric = model.vote(grid)[0].predicted[0], model.index_.metric_
-    if metric.name == "mahalanobis":
+    if metric.name == "mahalanobis" and metric.inverse_covariance is None:
         distances = np.linalg.norm((grid - query) @ whitening(rows)[1], axis=1)
     else:
-        distances = ExactIndex(metric.name, metric.p).fit(query).search(grid, 1)[0]
+        distances = ExactIndex(**model.index_.metric_arguments).fit(query).search(grid, 1)[0]
     return Field(x, y, predictions.reshape(_GRID, _GRID), distances.reshape(_GRID, _GRID))
 
 

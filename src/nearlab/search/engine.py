@@ -24,8 +24,8 @@ _COARSE_TRIAL = 12
 
 
 class Engine:
-    def __init__(self, space: Space, algorithm: str = "auto") -> None:
-        self.space, self.algorithm = space, algorithm
+    def __init__(self, space: Space, algorithm: str = "auto", leaf_size: int | None = None) -> None:
+        self.space, self.algorithm, self.leaf_size = space, algorithm, leaf_size
         self._lock = threading.Lock()
         self._sizes = code_sizes(space)
         self._scans: dict[int, Scan] = {}
@@ -34,8 +34,8 @@ class Engine:
         self._scanned_seconds = 0.0
         self._coarse_queries, self._coarse_waste = 0, 0.0  # seconds that finer codes would have saved
 
-    def __reduce__(self) -> tuple[type["Engine"], tuple[Space, str]]:
-        return Engine, (self.space, self.algorithm)  # codes depend on the CPU
+    def __reduce__(self) -> tuple[type["Engine"], tuple[Space, str, int | None]]:
+        return Engine, (self.space, self.algorithm, self.leaf_size)  # codes depend on the CPU
 
     @property
     def nbytes(self) -> int:
@@ -47,7 +47,7 @@ class Engine:
             if self.algorithm == "brute" or (self.algorithm == "auto" and not self._tree_pays(n_queries, k)):
                 return self._scan(self._sizes[-1 if self._coarse_is_dearer(n_queries) else 0], threads)
             if self._tree is None:
-                self._tree = SpatialTree(self.space, self.algorithm == "ball_tree", threads)
+                self._tree = SpatialTree(self.space, self.algorithm == "ball_tree", threads, self.leaf_size)
             return self._tree
 
     def _scan(self, itemsize: int, threads: int) -> Scan:
@@ -102,6 +102,20 @@ class Engine:
         # A search that reads the whole sample grows with the rows; one that reads little hardly does.
         growth = min(1.0, 0.05 + 0.8 * math.sqrt(steps_each / (size / 6)))
         return steps_each / share**growth * step_seconds(space) + k * 3 * space.verify_seconds()
+
+    def nearest(self, queries: Array, k: int, threads: int) -> Answer:
+        answer = new_answer(len(queries), k, k)
+        self.search(queries, answer, threads)
+        return answer
+
+    def complete(self, queries: Array, answer: Answer, threads: int) -> int:
+        """Answer the queries that have fewer than k points so far, and return how many those were."""
+        (short,) = (answer.counts < answer.k).nonzero()
+        if len(short):
+            exact = new_answer(len(short), answer.k, answer.ids.shape[1])
+            self.search(queries[short], exact, threads)
+            fill_in(answer, short, exact)
+        return len(short)
 
     def search(self, queries: Array, answer: Answer, threads: int) -> None:
         stage = self.first_stage(len(queries), answer.k, threads)

@@ -1,34 +1,86 @@
 """The metrics, and the linear maps that some of them need."""
 
-import itertools
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearlab.errors import check_choice, check_number
+from nearlab.errors import InputError, check_choice, check_number
 from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels.distance import project_rows
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.lanes import WIDTH
-from nearlab.search.threads import in_pieces, serial_blas
+from nearlab.search.threads import in_pieces
 
 METRICS = ("euclidean", "manhattan", "cosine", "mahalanobis", "minkowski", "chebyshev")
-_NAMED_NORMS = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
+ALIASES = {"l1": "manhattan", "cityblock": "manhattan", "l2": "euclidean"}  # scikit-learn's spellings
+_SPELLINGS = {name: name for name in METRICS} | ALIASES
+_POWERS = {"manhattan": 1.0, "euclidean": 2.0, "chebyshev": math.inf}
+_NAMED_NORMS = {power: name for name, power in _POWERS.items()}
 _BLOCK_BYTES = 2**22
 
 
 class Metric(NamedTuple):
     name: str
     p: float  # of the norm between embedded points
+    column_weights: Array | None = None  # of each |difference|ᵖ
+    inverse_covariance: Array | None = None  # Mahalanobis', if it is not that of the fitted rows
 
 
-def resolve_metric(name: Any, p: Any) -> Metric:
+def usual_name(metric: Any) -> str:
+    return _SPELLINGS[check_choice("metric", metric, _SPELLINGS)]
+
+
+def resolve_metric(metric: Any, p: Any = 2, parameters: Any = None) -> Metric:
     """Check a metric, and give Minkowski's special cases their own names."""
-    if check_choice("metric", name, METRICS) == "minkowski":
+    name = usual_name(metric)
+    if parameters is not None:
+        return _with_parameters(name, p, parameters)
+    if name == "minkowski":
         power = check_number("p", p, 1)
         return Metric(_NAMED_NORMS.get(power, name), power)
-    return Metric(name, {"manhattan": 1.0, "chebyshev": math.inf}.get(name, 2.0))
+    if p is not None and p != 2 and p != _POWERS.get(name):
+        raise InputError(f"p={p!r} applies only to metric=minkowski, not to {metric}.")
+    return Metric(name, _POWERS.get(name, 2.0))
+
+
+def _with_parameters(name: str, p: Any, parameters: Any) -> Metric:
+    """scikit-learn's `metric_params`."""
+    allowed = {"mahalanobis": ("VI", "V"), "minkowski": ("p", "w"), "cosine": ()}.get(name, ("w",))
+    if not isinstance(parameters, Mapping) or set(parameters) - set(allowed) or set(parameters) >= {"V", "VI"}:
+        keys = f"a dictionary with {' or '.join(allowed)}" if allowed else "None"
+        given = list(parameters) if isinstance(parameters, Mapping) else parameters
+        raise InputError(f"With metric={name}, metric_params must be {keys}, not {given!r}.")
+    if p not in (2, None, parameters.get("p", p)):
+        raise InputError(f"p={p!r} contradicts metric_params['p']={parameters['p']!r}.")
+    metric = resolve_metric(name, parameters.get("p", p))
+    arrays = {key: _finite(key, value) for key, value in parameters.items() if key != "p" and value is not None}
+    if "V" in arrays:
+        return metric._replace(inverse_covariance=np.linalg.pinv(arrays["V"], hermitian=True))
+    return metric._replace(column_weights=arrays.get("w"), inverse_covariance=arrays.get("VI"))
+
+
+def _finite(key: str, value: Any) -> Array:
+    expected = "one weight for each column, none negative" if key == "w" else "a square matrix of finite numbers"
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    fits = array.ndim == 1 and (array >= 0).all() if key == "w" else array.ndim == 2 and len(array) == array.shape[1]
+    if not (fits and np.isfinite(array).all()):
+        raise InputError(f"metric_params[{key!r}] must be {expected}.")
+    return array
+
+
+class Stretch(NamedTuple):
+    """(x − centre) · factors in float64, which turns a weighted norm into a plain one."""
+
+    centre: Array
+    factors: Array
+
+    def __call__(self, values: Array, threads: int) -> Array:
+        return (values - self.centre) * self.factors
 
 
 class Projection:
@@ -66,49 +118,3 @@ def row_blocks(values: Array) -> list[slice]:
     """Slices of `values` whose float64 copies stay small."""
     step = max(512, _BLOCK_BYTES // (8 * max(values.shape[1], 1)))
     return [slice(start, start + step) for start in range(0, len(values), step)]
-
-
-def _covariance(values: Array, scale: Array, threads: int) -> tuple[Array, Array]:
-    """The mean of `values`, and the covariance of `values / scale`."""
-    anchor, n_parts = values[0].astype(np.float64), min(8, 1 + values.size // 2**17)  # fixed, so that sums repeat
-    parts = np.array_split(values, min(n_parts, len(values)))
-
-    def moments(part: Array) -> tuple[Array, Array]:
-        shift = ((part[:: 1 + len(part) // 64] - anchor) / scale).mean(axis=0)  # near the mean, so nothing cancels
-        sums, products = np.zeros(len(anchor)), np.zeros((len(anchor), len(anchor)))
-        for block in row_blocks(part):
-            centred = part[block] - (anchor + shift * scale)
-            centred /= scale
-            sums += np.ones(len(centred)) @ centred
-            products += centred.T @ centred
-        mean = sums / len(part)
-        return ((anchor + shift * scale) - anchor) / scale + mean, products - np.outer(sums, mean)
-
-    pieces = in_pieces(
-        lambda a, b: [*map(moments, parts[a:b])], len(parts), values.size * (len(anchor) + 80) * 2e-11, threads
-    )
-    (means, products), sizes = zip(*itertools.chain(*pieces), strict=True), np.array([len(part) for part in parts])
-    mean = np.average(means, axis=0, weights=sizes)
-    between = (np.array(means) - mean) * np.sqrt(sizes)[:, None]
-    return anchor + mean * scale, (sum(products) + between.T @ between) / max(len(values) - 1, 1)
-
-
-@serial_blas()
-def whitening(values: Array, threads: int = 1) -> tuple[Array, Array]:
-    """The mean, and a lower-triangular W with W·Wᵀ the inverse of the covariance on its range.
-
-    Rank is judged on the correlation matrix, so that a column's unit cannot hide it.
-    """
-    span = values.max(axis=0).astype(np.float64) - values.min(axis=0)
-    varies = span > 1e-290
-    mean, scaled = _covariance(values, np.where(varies, span, 1.0), threads)
-    if not varies.any():
-        return mean, np.zeros((len(span), 1))
-    spread = np.sqrt(np.diag(scaled)[varies])
-    variances, axes = np.linalg.eigh(scaled[np.ix_(varies, varies)] / np.outer(spread, spread))
-    kept = variances > variances[-1] * max(len(variances) * np.finfo(float).eps, 1e-13)
-    # Rotating the outputs changes no distance, and a triangle halves the work of every product.
-    triangle = np.transpose(np.linalg.qr((axes[:, kept] / np.sqrt(variances[kept])).T, mode="r"))
-    matrix = np.zeros((len(span), triangle.shape[1]))
-    matrix[varies] = triangle / (spread * span[varies])[:, None]
-    return mean, matrix

@@ -1,6 +1,7 @@
 """The fitted rows under a metric: what every backend searches, and what verifies its candidates."""
 
 import threading
+import zlib
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +13,9 @@ from nearlab.search.kernels import codes, distance, selection
 from nearlab.search.kernels.distance import Geometry
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.selection import Answer, Pool
-from nearlab.search.metrics import Metric, Projection, whitening
+from nearlab.search.metrics import Metric, Projection, Stretch, row_blocks
 from nearlab.search.threads import in_pieces
+from nearlab.search.whitening import given_whitening, whitening
 
 # Whitening each difference costs columns² a candidate. Wider rows are whitened once, in float64.
 WIDEST_WHITENED_DIFFERENCE = 32
@@ -44,7 +46,8 @@ class Space:
         values = matrix.values
         self.metric, self.low, self.high = metric, matrix.low, matrix.high
         self.duplicates: Duplicates | None = None
-        self.projection: Projection | None = None
+        self.projection: Projection | Stretch | None = None  # from the given values to `points`
+        self.dtype, self._gain = values.dtype, 0.0
         if collapse and has_many_duplicates(values):
             self.duplicates = find_duplicates(values)
             values = values[self.duplicates.first_rows]
@@ -52,6 +55,8 @@ class Space:
         self.points = values
         if metric.name == "cosine":
             self._measure_lengths(threads)
+        elif metric.column_weights is not None or metric.inverse_covariance is not None:
+            self._map_as_given(threads)
         elif metric.name == "mahalanobis":
             self._whiten(matrix.values, threads)
         self.rows = as_rows(self.points)
@@ -76,7 +81,7 @@ class Space:
         self.low = -self.high
         self._gain = float(np.abs(matrix).sum(axis=0).max())
         if len(mean) > WIDEST_WHITENED_DIFFERENCE:
-            self.projection, self.points = projection, projection(self.points, threads)
+            self._project(projection, threads)
         else:
             self.geometry = self.geometry._replace(
                 kind=distance.WHITENED,
@@ -84,6 +89,35 @@ class Space:
                 centre=projection.centre,
                 whitening=projection.blocks,
             )
+
+    def _map_as_given(self, threads: int) -> None:
+        _, p, weights, inverse_covariance = self.metric
+        given: Array = inverse_covariance if weights is None else weights  # type: ignore[assignment]
+        if len(given) != self.geometry.dims:
+            raise InputError(f"metric_params is for {len(given)} columns, but the rows have {self.geometry.dims}.")
+        # Around a value that the column really has, offsets such as timestamps cancel exactly.
+        sample = self.points[:: 1 + len(self.points) // 256]
+        centre = np.percentile(sample, 50, axis=0, method="lower").astype(np.float64)
+        if weights is None:
+            matrix = given_whitening(given)
+            self._project(Projection(centre, matrix), threads)
+        else:
+            matrix = np.where(weights > 0, weights ** (1 / p), 0.0)[None]
+            self._project(Stretch(centre, matrix[0]), threads)
+        self._gain = float(np.abs(matrix).sum(axis=0).max())
+        _, self.low, self.high = check_matrix(self.points, "X under metric_params", threads)
+
+    def _project(self, projection: Projection | Stretch, threads: int) -> None:
+        self.checksum = self.checksum  # now, since a product's last bits differ between CPUs
+        self.projection, self.points = projection, projection(self.points, threads)
+
+    @cached_property
+    def checksum(self) -> int:
+        """Of the rows as they were given."""
+        checksum = zlib.crc32(str(self.points.shape).encode())
+        for block in row_blocks(self.points):
+            checksum = zlib.crc32(self.points[block].data, checksum)
+        return zlib.crc32(self.duplicates.point_of_row.data, checksum) if self.duplicates else checksum
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "rows"}
@@ -109,9 +143,13 @@ class Space:
         values, low, high = check_matrix(queries, "queries", threads)
         if values.shape[1] != columns:
             raise InputError(f"queries have {values.shape[1]} columns, but the index was fitted on {columns}.")
-        if self.metric.name == "mahalanobis" and max(-low, high) * self._gain > LARGEST_VALUE:
+        if max(-low, high) * self._gain > LARGEST_VALUE:
             raise InputError("A query lies too far from the fitted rows for its distance to fit a float64.")
-        return self.projection(values, threads) if self.projection and len(values) else values
+        return values if self.projection is None or not len(values) else self.projection(values, threads)
+
+    def as_rows(self, distances: Array, points: Array, k: int) -> tuple[Array, Array]:
+        """The k nearest rows, from the nearest points."""
+        return (distances, points) if self.duplicates is None else self.duplicates.nearest_rows(distances, points, k)
 
     def scratch(self) -> Array:
         return np.empty((3, padded(self.points.shape[1] + 1)))

@@ -8,7 +8,7 @@ from nearlab.search.arrays import as_rows, check_matrix
 from nearlab.search.kernels import tree as kernels
 from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.lanes import WIDTH
-from nearlab.search.kernels.selection import Answer, pool_capacity
+from nearlab.search.kernels.selection import LARGEST_OFFER, Answer, pool_capacity
 from nearlab.search.metrics import Metric
 from nearlab.search.space import Space, fill_in, new_answer, part_of
 from nearlab.search.threads import in_pieces
@@ -29,8 +29,9 @@ def step_seconds(space: Space) -> float:
 
 
 class SpatialTree:
-    def __init__(self, space: Space, balls: bool, threads: int) -> None:
+    def __init__(self, space: Space, balls: bool, threads: int, leaf_size: int | None = None) -> None:
         self.space = space
+        self.leaf_size = min(max(leaf_size or kernels.LEAF, 2 * kernels.SMALLEST_LEAF), LARGEST_OFFER)
         n, dims, p = len(space), space.geometry.dims, space.geometry.p
         # Other norms are searched under the nearest plain one: ‖x‖_b ≤ ‖x‖_a ≤ d^(1/a − 1/b)·‖x‖_b for a ≤ b.
         plain = min((1.0, 2.0, math.inf), key=lambda norm: abs(1 / norm - 1 / p))
@@ -69,7 +70,7 @@ class SpatialTree:
             used = 0
             for root in branches[start:stop]:
                 free = crown + 2 * (int(tree.nodes[root, kernels.START]) // kernels.SMALLEST_LEAF)
-                end = grow(root, free, kernels.LEAF)
+                end = grow(root, free, self.leaf_size)
                 kernels.enclose(tree, free, end, np.empty(len(tree.columns)))
                 used += end - free
             return used
