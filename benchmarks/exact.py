@@ -111,7 +111,7 @@ def timer(fit: Callable[[], Search], queries: np.ndarray, batch: int, k: int, li
 
 def check(X: np.ndarray, queries: np.ndarray, metric: str, k: int) -> None:
     """Every distance is recomputed; sampled queries are compared with all rows."""
-    distances, ids = ExactIndex(metric, p=3).fit(X).search(queries, k)
+    distances, ids = ExactIndex(metric, 3 if metric == "minkowski" else 2).fit(X).search(queries, k)
     name, options = {"manhattan": "cityblock"}.get(metric, metric), {"p": 3} if metric == "minkowski" else {}
     if metric == "mahalanobis":
         whiten = np.linalg.cholesky(np.linalg.inv(np.cov(X, rowvar=False)))
@@ -126,7 +126,11 @@ def check(X: np.ndarray, queries: np.ndarray, metric: str, k: int) -> None:
 def measure(load: Callable[[], tuple], metric: str, k: int, batch: int, must: float, name: str) -> Row:
     X, queries = load()
     check(X, queries[:batch], metric, k)
-    timers = {"nearlab": timer(lambda: ExactIndex(metric, p=3).fit(X).search, queries, batch, k, np.inf)}
+    timers = {
+        "nearlab": timer(
+            lambda: ExactIndex(metric, 3 if metric == "minkowski" else 2).fit(X).search, queries, batch, k, np.inf
+        )
+    }
     for peer, fit in peers(X.shape[1], POWERS.get(metric, 2)).items():
         timers[peer] = timer(
             partial(peer_fit, fit, X, metric), queries, batch, k, LONGEST_PEER * (4 if peer == "FAISS" else 1)

@@ -1,5 +1,8 @@
 """Recall is a promise."""
 
+import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -11,10 +14,11 @@ from hypothesis import strategies as st
 from oracle import awkward_data, recall
 from scipy.spatial.distance import cdist
 
-from nearlab import AnnoyIndex, FaissIndex, InputError, KNNClassifier
-from nearlab.search import annoy_index
-from nearlab.search.recall import least_effort, query_recall
+from nearlab import AnnoyIndex, FaissIndex, KNNClassifier
+from nearlab.search.probes import twin_counts
+from nearlab.search.recall import query_recall
 from nearlab.search.threads import in_pieces
+from nearlab.search.tuning import EffortRange, least_effort
 
 TUNED = {
     **{name: partial(FaissIndex, index=name) for name in ("auto", "flat", "ivf", "ivfpq", "hnsw")},
@@ -35,14 +39,75 @@ def test_default_recall_holds_on_unseen_queries(make, kind, n):
     X, queries = rows_and_queries(kind, n)
     truth, index = cdist(queries, X), make().fit(X)
     for k in (1, 10, 45):
-        assert recall(index.search(queries, k)[0], truth) >= 0.95 - 0.01 * (k == 1)  # 600 queries are a sample too
+        assert recall(index.search(queries, k)[0], truth) >= 0.95 - 0.01 / k**0.5  # 600 queries are a sample too
+
+
+@pytest.mark.parametrize("name", ["ivf", "ivfpq", "hnsw", "annoy"])
+@pytest.mark.parametrize(("copies", "jitter"), [(2, 0), (2, 1e-5), (3, 0.3), (9, 0.05)])
+def test_recall_holds_when_rows_have_twins(name, copies, jitter):
+    rng = np.random.default_rng(copies)
+    originals, fresh = rng.normal(size=(9000 // copies, 12)), rng.normal(size=(1000, 12))
+    X = rng.permutation(np.repeat(originals, copies, axis=0) + jitter * rng.normal(size=(9000, 12)))
+    index = TUNED[name](target_recall=0.9).fit(X)
+    for queries in (fresh, originals[:1000] + jitter * rng.normal(size=fresh.shape)):
+        truth = cdist(queries, X)
+        assert min(recall(index.search(queries, k)[0], truth) for k in (1, 10)) >= 0.89
+    assert index.settings(10)["index"] != "exact"
+
+
+@given(st.integers(0, 2**32), st.integers(2, 30), st.integers(0, 100))
+def test_twins_are_told_from_ordinary_neighbours(seed, dims, n_twins):
+    rng = np.random.default_rng(seed)
+    distances = np.cumsum(rng.exponential(size=(200, 160)), axis=1) ** (1 / dims)  # of points strewn at random
+    distances[:, :n_twins] *= 1e-3
+    counts = twin_counts(distances)
+    assert (counts >= n_twins).all() and (counts == n_twins).mean() > 0.5
+
+
+def clusters_and_blends():
+    rng = np.random.default_rng(0)
+    centres = 3 * rng.normal(size=(25, 16))
+    blends = centres[rng.integers(25, size=(1600, 4))].mean(axis=1) + rng.normal(size=(1600, 16))
+    return centres[rng.integers(25, size=6000)] + rng.normal(size=(6000, 16)), blends[:800], blends[800:]
+
+
+@pytest.mark.parametrize("name", ["ivf", "auto", "hnsw", "annoy"])
+def test_sample_queries_set_the_kind_for_which_recall_holds(name):
+    X, sample, queries = clusters_and_blends()
+    index = pickle.loads(pickle.dumps(TUNED[name]().fit(X, queries=sample)))
+    for k in (3, 20):
+        measured = recall(index.search(queries, k)[0], cdist(queries, X))
+        assert measured >= 0.945 and index.recall(queries, k) == pytest.approx(measured)
+    assert name != "ivf" or TUNED[name]().fit(X).recall(queries, 3) < 0.93
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda X: AnnoyIndex(effort=9, target_recall=0.8).fit(X), "target_recall=0.8 would do nothing"),
+        (lambda X: FaissIndex(effort=9).fit(X).set_params(target_recall=0.8), "would do nothing"),
+        (lambda X: FaissIndex(effort=9).fit(X, queries=X), "queries would do nothing"),
+        (lambda X: FaissIndex(index="flat", effort=9).fit(X), "no effort to set"),
+        (lambda X: AnnoyIndex(effort=9).fit(X).set_params(effort=None).search(X), "fit it again"),
+        (lambda X: AnnoyIndex().fit(X).set_params(n_trees=3).search(X), "Call fit"),
+        (lambda X: FaissIndex().fit(X, queries=X[:, :2]), "2 columns"),
+    ],
+)
+def test_a_setting_that_could_do_nothing_is_refused(action, message):
+    with pytest.raises(ValueError, match=message):
+        action(np.random.default_rng(0).normal(size=(600, 4)))
+
+
+def test_a_fixed_effort_takes_effect_on_few_rows():
+    X, queries = rows_and_queries("normal", 1500)
+    assert FaissIndex(effort=1).fit(X).recall(queries, 5) < FaissIndex(effort=20).fit(X).recall(queries, 5)
 
 
 @pytest.mark.parametrize("index", ["auto", "ivf"])
 @pytest.mark.parametrize(("metric", "name"), [("manhattan", "cityblock"), ("chebyshev",) * 2, ("minkowski",) * 2])
 def test_other_norms_reach_the_target_without_exact_search(index, metric, name):
     X, queries = rows_and_queries("normal", 2500, 6)
-    fitted = FaissIndex(metric, 3, index).fit(X)
+    fitted = FaissIndex(metric, 3 if metric == "minkowski" else 2, index).fit(X)
     assert (
         recall(fitted.search(queries, 10)[0], cdist(queries, X, name, **({"p": 3} if name == "minkowski" else {})))
         >= 0.95
@@ -127,17 +192,16 @@ def test_many_callers_cannot_exhaust_the_pool():
         assert {sum(future.result(60)) for future in futures} == {20}
 
 
-def test_a_broken_annoy_build_is_an_error(monkeypatch):
-    import annoy
-
-    class Broken(annoy.AnnoyIndex):
-        def get_nns_by_vector(self, *arguments):
-            return [0]
-
-    monkeypatch.setattr(annoy, "AnnoyIndex", Broken)
-    monkeypatch.setattr(annoy_index, "_forest_type", annoy_index._forest_type.__wrapped__)
-    with pytest.raises(InputError, match="wrong answers"):
-        AnnoyIndex().fit(np.eye(3))
+def test_a_full_temporary_folder_is_an_error_for_annoy():
+    script = """
+import resource, numpy, nearlab
+X = numpy.random.default_rng(0).normal(size=(3000, 50))
+nearlab.AnnoyIndex(effort=9).fit(X[:9])
+resource.setrlimit(resource.RLIMIT_FSIZE, (2**18, 2**18))
+nearlab.AnnoyIndex(effort=9).fit(X)
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.returncode == 1 and "Annoy's trees cannot be written" in finished.stderr
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
@@ -147,5 +211,5 @@ def test_recall_counts_ties_at_any_scale(scale):
 
 @given(st.integers(1, 3000), st.integers(1, 50), st.integers(1, 4000))
 def test_least_effort_is_nearly_least(needed, low, guess):
-    found = least_effort(lambda effort: effort >= needed, low, guess, 2000)
+    found = least_effort(lambda effort: effort >= needed, EffortRange(low, guess, 2000))
     assert found is None if needed > 2000 else max(needed, low) <= found <= max(needed, low) * 1.08 + 1

@@ -5,8 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from oracle import AWKWARD, METRICS, all_distances, assert_contract, assert_exact, awkward_data
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
 
 from nearlab import AnnoyIndex, ExactIndex, FaissIndex, InputError, NeighborIndex
@@ -98,6 +101,42 @@ def test_threads_pickles_and_clones_agree(make):
 
 
 @every_backend
+def test_restore_takes_only_the_rows_that_were_exported(make):
+    X = np.random.default_rng(7).integers(0, 256, (2100, 128)).astype(np.float32)  # `fit` keeps these as bytes
+    index = make().fit(X[:, :4] if make is SloppyIndex else X)
+    X, exported = X[:, : index.n_features_in_], index.export()
+    np.testing.assert_array_equal(make().restore(X, *exported).search(X[:9] + 3), index.search(X[:9] + 3))
+    for other in (X[::-1], X[:-1], X + (np.arange(2100) == 77)[:, None]):
+        with pytest.raises(InputError, match="not the rows that were exported"):
+            make().restore(other, *exported)
+
+
+@every_backend
+def test_named_columns_are_matched_by_name(make):
+    X, queries = awkward_data("normal", np.random.default_rng(8), n=200, d=3)
+    index = make().fit(pd.DataFrame(X, columns=["body mass", "height", "age"]))
+    renamed = pd.DataFrame(queries[:, ::-1], columns=["Age", "HEIGHT", "Body_Mass"])
+    for table in (renamed, pa.table(renamed), renamed.assign(note="extra")):
+        np.testing.assert_array_equal(index.search(table, 3), index.search(queries, 3))
+    with pytest.raises(InputError, match="no column 'age'"):
+        index.search(renamed.rename(columns={"Age": "income"}), 3)
+
+
+@every_backend
+def test_weights_and_covariances_are_scipys(make):
+    rng = np.random.default_rng(9)
+    X, queries = awkward_data("timestamps", rng, n=300, d=5)
+    w, VI = np.array([1e-12, 2, 0, 5, 0.1]), np.cov(rng.normal(size=(5, 9)) * [[1e-7], [1], [1], [1], [1]])
+    for metric, p, parameters, truth in [
+        ("minkowski", 2, {"w": w}, cdist(queries, X, "minkowski", p=2, w=w)),
+        ("mahalanobis", 2, {"VI": VI}, cdist(queries, X, "mahalanobis", VI=VI)),
+        *[("minkowski", 2, {"w": w, "p": 3}, cdist(queries, X, "minkowski", p=3, w=w))] * make().is_exact,
+    ]:
+        index = make(metric=metric, p=p, metric_params=parameters).fit(X)
+        (assert_exact if index.is_exact else assert_contract)(index.search(queries, 4), truth, 4, "mahalanobis")
+
+
+@every_backend
 def test_no_queries(make):
     distances, ids = make().fit(np.eye(3)).search(np.empty((0, 3)), 2)
     assert distances.shape == ids.shape == (0, 2)
@@ -120,6 +159,11 @@ def test_values_that_are_not_finite_are_refused_by_row(make, value):
     [
         (lambda: ExactIndex("cosin").fit(np.eye(2)), "Did you mean 'cosine'"),
         (lambda: ExactIndex("minkowski", 0.5).fit(np.eye(2)), "p must be"),
+        (lambda: ExactIndex("euclidean", p=1).fit(np.eye(2)), "p=1 applies only to metric=minkowski"),
+        (lambda: ExactIndex("cosine", metric_params={"w": [1, 1]}).fit(np.eye(2)), "metric_params must be None"),
+        (lambda: ExactIndex(metric_params={"w": [1]}).fit(np.eye(2)), "for 1 columns"),
+        (lambda: ExactIndex("mahalanobis", metric_params={"VI": [[1, 3], [3, 1]]}).fit(np.eye(2)), "semi-definite"),
+        (lambda: SloppyIndex(target_recall=0.5).fit(np.eye(2)), "would do nothing"),
         (lambda: ExactIndex(algorithm="kdtree").fit(np.eye(2)), "Did you mean 'kd_tree'"),
         (lambda: ExactIndex().fit(np.ones(3)), "reshape"),
         (lambda: ExactIndex().fit(np.empty((0, 3))), "no rows"),

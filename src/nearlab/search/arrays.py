@@ -1,5 +1,6 @@
 """Checking users' arrays, and storing them in the types that kernels read."""
 
+import io
 import math
 from typing import Any, NamedTuple
 
@@ -141,3 +142,15 @@ def _not_finite(part: Array, first_row: int, name: str) -> InputError:
         f"{name} holds {value} in row {first_row + row}, column {column}. "
         f"Values must be finite, and no larger than {LARGEST_VALUE:g}."
     )
+
+
+def pack(**arrays: Any) -> bytes:
+    """Named arrays as checksummed bytes, without pickle."""
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()
+
+
+def unpack(data: Any) -> dict[str, Array]:
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        return dict(arrays)

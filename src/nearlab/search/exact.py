@@ -1,13 +1,12 @@
 """The exact backend."""
 
-from typing import Any, Self
+from typing import Any
 
-from nearlab.errors import check_choice
+from nearlab.errors import check_choice, check_count
 from nearlab.search.engine import ALGORITHMS, Engine
 from nearlab.search.index import NeighborIndex
-from nearlab.search.kernels.jit import Array
-from nearlab.search.kernels.selection import Answer
 from nearlab.search.metrics import Metric
+from nearlab.search.space import Space
 from nearlab.search.threads import thread_count
 
 
@@ -18,6 +17,7 @@ class ExactIndex(NeighborIndex):
     ----------
     algorithm : "auto", "brute", "kd_tree" or "ball_tree". "auto" chooses by the data and the batch,
         and builds on first use.
+    leaf_size : the most rows in a tree's leaf, held between 16 and 64. It affects only speed.
 
     See `NeighborIndex` for the others.
     """
@@ -25,26 +25,29 @@ class ExactIndex(NeighborIndex):
     is_exact = True
 
     def __init__(
-        self, metric: str = "euclidean", p: float = 2, algorithm: str = "auto", n_jobs: int | None = -1
+        self,
+        metric: str = "minkowski",
+        p: float = 2,
+        algorithm: str = "auto",
+        n_jobs: int | None = -1,
+        *,
+        leaf_size: int | None = None,
+        metric_params: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(metric, p, n_jobs)
-        self.algorithm = algorithm
+        self.metric, self.p, self.n_jobs, self.metric_params = metric, p, n_jobs, metric_params
+        self.algorithm, self.leaf_size = algorithm, leaf_size
 
     def check_parameters(self) -> Metric:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
+        if self.leaf_size is not None:
+            check_count("leaf_size", self.leaf_size)
         return super().check_parameters()
 
-    def _build(self) -> None:
+    def new_engine(self, space: Space) -> Engine:
+        engine = Engine(space, self.algorithm, self.leaf_size)
         if self.algorithm != "auto":
-            self._engine = Engine(self.space_, self.algorithm)
-            self.prepare(1)
+            engine.first_stage(1_000_000, 1, thread_count(self.n_jobs))
+        return engine
 
-    def _nearest(self, queries: Array, answer: Answer) -> None:
-        self._engine.search(queries, answer, thread_count(self.n_jobs))
-
-    def prepare(self, k: int, n_queries: int = 1_000_000) -> Self:
-        self._engine.first_stage(n_queries, self._check_depth(k), thread_count(self.n_jobs))
-        return self
-
-    def settings(self, k: int) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm}

@@ -102,14 +102,11 @@ def _train(index: Any, sample: Array, p: float) -> None:
     index.train(sample)
 
 
-def fill(
-    index: Any, factory: str, sample: Array, blocks: Iterable[Array], p: float, threads: int | None = None
-) -> None:
-    """Train and add, by default on as many threads as the caller's OpenMP setting."""
+def fill(index: Any, factory: str, sample: Array, blocks: Iterable[Array], p: float, threads: int) -> None:
     if _ADDS_ONCE.search(factory):
         blocks = [np.concatenate(list(blocks))]
     try:
-        with _fresh_thread(threads or library().omp_get_max_threads()) as call:
+        with _fresh_thread(threads) as call:
             call(_train, index, sample, p)
             for block in blocks:
                 call(index.add, block)
@@ -128,14 +125,17 @@ def knob(index: Any) -> Any:
     return next((part for part in parts(index) if isinstance(part, faiss.IndexIVF | faiss.IndexHNSW)), None)
 
 
+def unrefined(index: Any) -> Any:
+    """A refining stage only reorders the candidates, which are all verified anyway."""
+    faiss = library()
+    return faiss.downcast_index(index.base_index) if isinstance(index, faiss.IndexRefine) else index
+
+
 def search_parameters(index: Any, effort: int, k: int) -> Any:
     """Complete parameters for one call: setting them on the index would race, and omitted ones are reset."""
     faiss = library()
     if isinstance(index, faiss.IndexPreTransform):
         return search_parameters(faiss.downcast_index(index.index), effort, k)
-    if isinstance(index, faiss.IndexRefine):
-        inner = search_parameters(faiss.downcast_index(index.base_index), effort, k)
-        return inner and faiss.IndexRefineSearchParameters(k_factor=index.k_factor, base_index_params=inner)
     if isinstance(index, faiss.IndexIVF):
         probes = min(effort, index.nlist)
         inner = search_parameters(faiss.downcast_index(index.quantizer), 2 * probes + 16, probes)

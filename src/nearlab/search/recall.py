@@ -1,7 +1,6 @@
-"""Recall that is fair to ties, and the search for the least effort that reaches a target."""
+"""Recall that is fair to ties."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -18,17 +17,3 @@ def assured_recall(recalls: Array, k: int, margin: float) -> float:
     """What a sample vouches for, `margin` standard errors down. As in Wilson's bound, a flawless one stays modest."""
     unseen = 3.125 / (len(recalls) * k**0.75)
     return float(recalls.mean() - unseen - math.hypot(margin * recalls.std() / math.sqrt(len(recalls)), unseen))
-
-
-def least_effort(reaches: Callable[[int], bool], low: int, guess: int, high: int, within: float = 1.08) -> int | None:
-    """The least effort from `low` to `high` that reaches the target, `within` a factor; None if none does."""
-    failed, passed = low - 1, min(max(guess, low), high)
-    while not reaches(passed):
-        if passed == high:
-            return None
-        failed, passed = passed, min(2 * passed, high)
-    while passed > max(failed + 1, failed * within):
-        middle = max(round(math.sqrt(max(failed, passed / 3) * passed)), failed + 1)
-        middle = min(middle, passed - 1)
-        failed, passed = (failed, middle) if reaches(middle) else (middle, passed)
-    return passed

@@ -1,0 +1,77 @@
+"""What a backend implements. Ours and users' have this one interface."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from nearlab.search.kernels.jit import Array
+from nearlab.search.metrics import METRICS
+from nearlab.search.proposals import Vectors
+from nearlab.search.tuning import EffortRange, Proposer
+
+# (k, recall, a first guess or None, most probes) to the least effort that reaches the recall, or None
+EffortTrial = Callable[[int, float, int | None, int], int | None]
+
+
+class Backend:
+    """`build` and `propose` are required. `effort_range` adds a knob to tune, and the rest only add speed.
+
+    A backend sees float32 vectors that are centred and scaled, on which the metric is the plain
+    `self.metric_.p`-norm: 2 for cosine and Mahalanobis too. `propose` is called from several threads at once.
+    """
+
+    metrics: ClassVar[tuple[str, ...]] = METRICS
+    library: ClassVar[str | None] = None  # the package whose version serialised bytes must match
+    # A graph or a tree favours its own rows. So the rows that tune it are kept out of it, and searched exactly.
+    withholds_probes: ClassVar[bool] = True
+
+    def build(self, vectors: Array) -> None:
+        """Index (n, d) vectors."""
+        raise NotImplementedError(f"{type(self).__name__} must implement build(vectors).")
+
+    def propose(self, vectors: Array, k: int, effort: int = 0) -> Array:
+        """About k candidates for each query: (n_queries, m) positions in the built vectors; −1 pads.
+
+        Only a backend with an `effort_range` is passed an effort.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must implement propose(vectors, k).")
+
+    def effort_range(self, k: int) -> EffortRange:
+        """The values of the knob to try for k neighbours."""
+        raise NotImplementedError
+
+    def serialize(self) -> bytes | None:
+        """What `deserialize` needs. With None, loading builds again."""
+        return None
+
+    def deserialize(self, data: bytes) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must implement deserialize(data), as it has serialize.")
+
+    def describe(self) -> dict[str, Any]:
+        """What was built, for `settings` and a run's results."""
+        return {"index": type(self).__name__}
+
+    def structure_bytes(self) -> int:
+        """The memory that it holds, beside the rows."""
+        return len(self.serialize() or b"")
+
+    def build_from(self, vectors: Vectors) -> None:
+        """In place of `build`, for a backend that takes its vectors a block at a time."""
+        self.build(vectors[:])
+
+    def refine(self, vectors: Vectors, least_effort: EffortTrial) -> None:
+        """After building, a chance to choose other settings by the effort that they need."""
+
+    def without(self, hidden: Array) -> Proposer | None:
+        """Where `withholds_probes` is false: `propose` on a structure in which these positions cannot be reached.
+
+        None says that the structure does not favour its own rows, and that `propose` lists the best first.
+        """
+        return None
+
+    def may_fall_back(self) -> bool:
+        """Whether exact search may answer where no effort reaches the target."""
+        return True
+
+    @classmethod
+    def has_knob(cls) -> bool:
+        return cls.effort_range is not Backend.effort_range

@@ -1,0 +1,79 @@
+"""Queries to tune on: the user's sample, or fitted points that pretend to be unseen.
+
+A point with a twin is a useless probe as it stands, since any index finds the twin at once. So a probe hides
+its whole group: itself, and the neighbours before a gap that its other neighbours cannot account for.
+
+Where points lie at random in D dimensions, with distances d₁ ≤ d₂ ≤ …, the spacings j·ln(dⱼ₊₁/dⱼ) are
+independent and exponential with mean 1/D. One that is many times the mean of those after it ends a group.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearlab.search.engine import Engine
+from nearlab.search.kernels.distance import COSINE
+from nearlab.search.kernels.jit import Array
+
+FEWEST_PROBES = 50
+_LARGEST_GROUP = 128  # a larger one is a cluster, which unseen queries will fall in too
+_SMALL_GROUP, _COMMON = 32, 0.4
+_BEYOND = 32  # neighbours past a group, which show the usual spacing
+
+
+class Probes(NamedTuple):
+    queries: Array  # in the coordinates of the space's points
+    groups: Array  # (probes, most members) the points that each must not find, itself first; −1 pads
+
+    @property
+    def hidden(self) -> Array:
+        return np.unique(self.groups[self.groups >= 0])
+
+    def take(self, chosen: Array | slice) -> "Probes":
+        return Probes(self.queries[chosen], self.groups[chosen])
+
+
+def given_probes(queries: Array) -> Probes:
+    return Probes(queries, np.empty((len(queries), 0), np.int64))
+
+
+def twin_counts(distances: Array) -> Array:
+    """For (probes, depth) ascending distances to other points: how many are in the probe's group."""
+    ranks = np.arange(1, distances.shape[1])
+    gaps = np.diff(np.log(np.maximum(distances, 1e-300)), axis=1)
+    spacings = gaps * ranks
+    usual = (np.cumsum(spacings[:, ::-1], axis=1)[:, ::-1] - spacings) / np.maximum(ranks[::-1] - 1, 1)
+    # Only a wide gap makes twins of a large group, and not a loose cluster.
+    possible = gaps > np.where(ranks < _SMALL_GROUP, 0.0, np.log(ranks) / 6)
+    for surprise in (3, 1):  # by chance, a gap at rank j passes with probability e^−surprise / j²
+        ends = possible & (spacings > usual * (surprise + 2 * np.log(ranks)))
+        if ends[:, :_LARGEST_GROUP].any(axis=1).mean() < _COMMON:  # where twins are common, less evidence will do
+            break
+    return (ends * ranks)[:, :_LARGEST_GROUP].max(axis=1, initial=0)
+
+
+def sample_probes(engine: Engine, most: int, most_hidden: int, seed: int, threads: int) -> Probes:
+    """Up to `most` random points, whose groups together have at most `most_hidden`."""
+    space = engine.space
+    chosen = np.random.default_rng(seed).choice(len(space), most, replace=False)
+    if most < FEWEST_PROBES:
+        return Probes(space.points[:0], np.empty((0, 1), np.int64))
+    nearest = engine.nearest(space.points[chosen], min(_LARGEST_GROUP + _BEYOND, len(space) // 4), threads)
+    # Among identical points, the probe itself need not come first.
+    order = np.argsort(nearest.ids != chosen[:, None], axis=1, kind="stable")
+    groups = np.column_stack([chosen, np.take_along_axis(nearest.ids, order[:, 1:], axis=1)])
+    others = nearest.distances[:, 1:]
+    sizes = 1 + twin_counts(np.sqrt(others) if space.geometry.kind == COSINE else others)
+    groups[np.arange(groups.shape[1]) >= sizes[:, None]] = -1
+    points, first_seen = np.unique(groups, return_index=True)
+    newly_hidden = np.bincount(first_seen[points >= 0] // groups.shape[1], minlength=most)
+    groups = groups[np.cumsum(newly_hidden) <= most_hidden]
+    groups = groups[:, : sizes[: len(groups)].max(initial=1)]
+    return Probes(space.points[groups[:, 0]], groups.copy())
+
+
+def outside_groups(points: Array, groups: Array, count: int) -> tuple[Array, Array]:
+    """In each row of `points`, the places of the first `count` that are not in that row of `groups`."""
+    offsets = np.arange(len(points))[:, None] << 32
+    is_own = np.isin(points + offsets, (groups + offsets)[groups >= 0])
+    return np.arange(len(points))[:, None], np.argsort(is_own, axis=1, kind="stable")[:, :count]

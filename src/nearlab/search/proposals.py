@@ -1,0 +1,71 @@
+"""What a backend is given, and what becomes of the candidates that it proposes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from nearlab.errors import InputError
+from nearlab.search.kernels.jit import Array
+from nearlab.search.kernels.selection import Answer
+from nearlab.search.space import Space, part_of
+from nearlab.search.threads import in_pieces
+
+SPARE_PLACES = 2  # proposed beyond k, since float32 may misorder the last and a tie must show
+_QUERY_BLOCK = 500  # fixed, so that a library sees the same batches at any thread count
+_BUILD_BLOCK_CELLS = 2**22
+
+
+class Vectors:
+    """The points to index, converted to float32 on demand, so that no second copy of them all need exist."""
+
+    def __init__(self, space: Space, points: Array | None, probed: Array, threads: int) -> None:
+        """`points` are those of the space that the backend gets; None is all."""
+        self.space, self.points, self.threads, self.dims = space, points, threads, space.geometry.dims
+        self.probed = probed  # positions that will tune the effort: a backend should learn nothing from them
+
+    def __len__(self) -> int:
+        return len(self.space if self.points is None else self.points)
+
+    def __getitem__(self, positions: slice | Array) -> Array:
+        values = self.space.points[positions if self.points is None else self.points[positions]]
+
+        def convert(start: int, stop: int) -> Array:
+            return self.space.as_float32(values[start:stop], is_query=False)
+
+        parts = in_pieces(convert, len(values), values.size * 2e-9, self.threads)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def blocks(self, positions: Array | None = None) -> Iterator[Array]:
+        step = max(1, _BUILD_BLOCK_CELLS // self.space.points.shape[1])
+        for start in range(0, len(self if positions is None else positions), step):
+            yield self[slice(start, start + step) if positions is None else positions[start : start + step]]
+
+
+def candidates_wanted(k: int, width: int, n_points: int) -> int:
+    return min(max(k + SPARE_PLACES, width), n_points)
+
+
+def check_proposed(proposed: Any, n_queries: int) -> Array:
+    positions = np.asarray(proposed)
+    if positions.ndim != 2 or len(positions) != n_queries or positions.dtype.kind not in "iu":
+        given = f"{positions.dtype} of shape {positions.shape}"
+        raise InputError(f"propose must return a row of integer positions for each query, not {given}.")
+    return np.array(positions, np.int64, order="C")
+
+
+def verify_proposals(
+    space: Space, queries: Array, propose: Callable[[Array, slice], Array], answer: Answer, threads: int
+) -> None:
+    """Fill `answer` from `propose(some queries, their positions)`, block by block, on all threads."""
+    if len(queries) <= 4:
+        space.rerank(queries, propose(queries, slice(None)), answer)
+        return
+    step = max(4, min(-(-len(queries) // 4), _QUERY_BLOCK, 50_000 // answer.ids.shape[1]))
+
+    def work(start: int, stop: int) -> None:
+        for base in range(start * step, min(stop * step, len(queries)), step):
+            block = queries[base : base + step]
+            space.rerank(block, propose(block, slice(base, base + step)), part_of(answer, base, base + len(block)))
+
+    in_pieces(work, -(-len(queries) // step), len(queries) * step * 1e-5, threads)

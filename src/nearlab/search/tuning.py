@@ -1,0 +1,108 @@
+"""Setting a backend's effort so that it holds a recall, measured against exact search."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nearlab.search.engine import Engine
+from nearlab.search.kernels.jit import Array
+from nearlab.search.probes import FEWEST_PROBES, Probes, outside_groups
+from nearlab.search.proposals import candidates_wanted, verify_proposals
+from nearlab.search.recall import assured_recall, query_recall
+from nearlab.search.space import new_answer
+
+Proposer = Callable[[Array, int, int], Array]  # (vectors, count, effort) to positions
+
+_MOST_SHORT = 0.02  # of the answers: an effort at which exact search often steps in would pass, and be slow
+
+
+class EffortRange(NamedTuple):
+    """The values of a backend's knob that are worth trying. More effort must not find less."""
+
+    least: int
+    first_guess: int
+    most: int
+    precision: float = 1.08  # the effort found is within this factor of the least that would do
+
+
+def least_effort(reaches: Callable[[int], bool], efforts: EffortRange) -> int | None:
+    """None if no effort in the range reaches the target."""
+    failed, passed = efforts.least - 1, min(max(efforts.first_guess, efforts.least), efforts.most)
+    while not reaches(passed):
+        if passed == efforts.most:
+            return None
+        failed, passed = passed, min(2 * passed, efforts.most)
+    while passed > max(failed + 1, failed * efforts.precision):
+        middle = max(round(math.sqrt(max(failed, passed / 3) * passed)), failed + 1)
+        middle = min(middle, passed - 1)
+        failed, passed = (failed, middle) if reaches(middle) else (middle, passed)
+    return passed
+
+
+def _as_if_unseen(propose: Proposer, vectors: Array, groups: Array, count: int, effort: int, n_points: int) -> Array:
+    """Each probe asks for as many more candidates as its group will take, and keeps as many as a query gets."""
+    sizes = (groups >= 0).sum(axis=1)
+    kept = np.full((len(vectors), propose(vectors[:1], count, effort).shape[1]), -1)
+    for size in np.unique(sizes).tolist():
+        found = propose(vectors[sizes == size], min(count + size, n_points), effort)
+        kept[sizes == size] = found[outside_groups(found, groups[sizes == size, :size], kept.shape[1])]
+    return kept
+
+
+class Tuner:
+    """Tries efforts on probes whose true neighbours it knows."""
+
+    def __init__(self, engine: Engine, probes: Probes) -> None:
+        self.engine, self.probes = engine, probes
+        self._truth = np.empty((0, 0)), np.empty((0, 0), np.int64)
+
+    def _true_neighbors(self, k: int, threads: int) -> tuple[Array, Array]:
+        if self._truth[0].shape[1] < k:
+            depth = k + self.probes.groups.shape[1]
+            nearest = self.engine.nearest(self.probes.queries, depth, threads)
+            places = outside_groups(nearest.ids, self.probes.groups, k)
+            self._truth = nearest.distances[places], nearest.ids[places]
+        return self._truth[0][:, :k], self._truth[1][:, :k]
+
+    def least_effort(
+        self,
+        propose: Proposer,
+        is_blind: bool,
+        efforts: EffortRange,
+        k: int,
+        target: float,
+        threads: int,
+        most_probes: int | None = None,
+    ) -> int | None:
+        """The least effort at which the probes vouch for `target`, if any does.
+
+        A proposer that `is_blind` cannot reach any probe's group. One that can must list the best first.
+        """
+        space, n_probes = self.engine.space, min(len(self.probes.queries), most_probes or max(300, 200_000 // k))
+        margin = 3.5 if is_blind else 3.0  # standard errors; hiding rows also changes the index a little
+        too_deep = k + self.probes.groups.shape[1] >= len(space)
+        if n_probes < FEWEST_PROBES or too_deep or assured_recall(np.ones(n_probes), k, margin) < target:
+            return None
+        chosen = np.argsort((self.probes.groups[:n_probes] >= 0).sum(axis=1), kind="stable")  # like with like
+        queries, groups = self.probes.take(chosen)
+        distances, points = (array[chosen] for array in self._true_neighbors(k, threads))
+        truth, count = space.as_rows(distances, points, k)[0], candidates_wanted(k, k, len(space))
+        unreachable = np.where(np.isin(points, self.probes.hidden), points, -1)
+
+        def reaches(effort: int) -> bool:
+            def proposals(block: Array, positions: slice) -> Array:
+                vectors = space.as_float32(block, is_query=True)
+                if is_blind:  # in service, hidden points are found like any other, or better
+                    return np.hstack([propose(vectors, count, effort), unreachable[positions]])
+                return _as_if_unseen(propose, vectors, groups[positions], count, effort, len(space))
+
+            answer = new_answer(n_probes, k, k)
+            verify_proposals(space, queries, proposals, answer, threads)
+            short = answer.counts < k
+            answer.distances[short], answer.ids[short] = distances[short], points[short]
+            recalls = query_recall(space.as_rows(answer.distances, answer.ids, k)[0], truth, k)
+            return short.mean() <= _MOST_SHORT and assured_recall(recalls, k, margin) >= target
+
+        return least_effort(reaches, efforts)
