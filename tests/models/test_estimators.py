@@ -18,6 +18,7 @@ from nearlab import (
     KNNRegressor,
     KNNRegressorCV,
     KNNTransformer,
+    load,
 )
 
 SCALERS = {
@@ -51,7 +52,7 @@ def test_scikit_learn_conventions(estimator, check):
 @pytest.mark.parametrize("weights", ["uniform", "distance", lambda d: 1 / (1 + d * np.arange(d.shape[1]))])
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "chebyshev", "minkowski"])
 def test_agrees_with_scikit_learn(scaling, weights, metric):
-    settings = {"n_neighbors": 7, "weights": weights, "metric": metric, "p": 3}
+    settings = {"n_neighbors": 7, "weights": weights, "metric": metric, "p": 3 if metric == "minkowski" else 2}
     theirs = make_pipeline(SCALERS[scaling], neighbors.KNeighborsClassifier(**settings)).fit(X, LABELS)
     ours = KNNClassifier(scaling=scaling, **settings).fit(X, LABELS)
     np.testing.assert_allclose(ours.predict_proba(QUERIES), theirs.predict_proba(QUERIES), atol=1e-9)
@@ -172,10 +173,87 @@ def test_an_array_is_matched_to_a_table_by_position():
     assert model.dataset_.matrix.shape[1] == 6
 
 
-def test_an_index_keeps_its_own_metric_and_stays_unfitted():
-    index = ExactIndex("manhattan")
-    assert KNNClassifier(1, metric="cosine", backend=index).fit([[1, 1]], [0]).kneighbors([[3, 3]])[0] == [[4]]
+@pytest.mark.parametrize(
+    ("own", "index"),
+    [({}, ExactIndex("manhattan")), ({"p": 1}, ExactIndex()), ({"metric": "l1"}, ExactIndex(p=1))],
+)
+def test_the_metric_may_be_set_on_the_model_or_on_its_index(own, index):
+    assert KNNClassifier(1, backend=index, **own).fit([[1, 1]], [0]).kneighbors([[3, 3]])[0] == [[4]]
     assert not hasattr(index, "space_")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"p": 1},
+        {"p": 3},
+        {"metric": "cityblock", "weights": None},
+        {"metric": "l2", "algorithm": "ball_tree", "leaf_size": 1},
+        {"algorithm": "kd_tree", "leaf_size": 500},
+        {"p": 1, "metric_params": {"w": np.arange(5.0)}, "algorithm": "brute"},
+        {"metric": "mahalanobis", "metric_params": {"V": np.eye(5) + 0.5}, "algorithm": "ball_tree"},
+    ],
+    ids=str,
+)
+def test_scikit_learns_spellings(settings, tmp_path):
+    theirs = neighbors.KNeighborsRegressor(**settings).fit(X, VALUES)
+    KNNRegressor(**settings).fit(X, VALUES).save(tmp_path / "model")
+    for queries in (QUERIES, None):
+        np.testing.assert_allclose(load(tmp_path / "model").predict(queries), theirs.predict(queries))
+
+
+def test_without_queries_each_row_is_predicted_from_the_others():
+    rows, weights = X[:40].round()[:, :2], np.arange(40) % 3
+    expected = [
+        KNNClassifier().fit(rows[rest], LABELS[:40][rest], weights[rest]).predict_proba(rows[~rest])[0]
+        for rest in ~np.eye(40, dtype=bool)
+    ]
+    np.testing.assert_allclose(KNNClassifier().fit(rows, LABELS[:40], weights).predict_proba(None), expected)
+
+
+def test_a_change_after_fitting_takes_effect_or_asks_for_a_new_fit():
+    model = KNNClassifier().fit(X, LABELS).set_params(n_neighbors=9, class_weight="balanced", n_jobs=1)
+    expected = KNNClassifier(9, class_weight="balanced").fit(X, LABELS)
+    np.testing.assert_array_equal(model.predict_proba(QUERIES), expected.predict_proba(QUERIES))
+    with pytest.raises(InputError, match="metric has changed"):
+        model.set_params(metric="cosine").predict(QUERIES)
+    assert len(model.fit(X, LABELS).predict(QUERIES)) == 200
+
+
+CONSTANTS = {
+    "sums": np.where(LABELS > 1, 0.1 + 0.2, 0.3),
+    "shares": rng.dirichlet(np.ones(40), 200).sum(axis=1),
+    "single precision": rng.dirichlet(np.ones(6), 200).astype(np.float32).sum(axis=1),
+    "differences": (X[:, 0] + 0.1) - X[:, 0] - 0.1,
+}
+
+
+@pytest.mark.parametrize("constant", CONSTANTS.values(), ids=CONSTANTS)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"scaling": name} for name in SCALERS),
+        {"metric": "mahalanobis"},
+        {"scaling": "standard", "reduce": "select", "reduce_dims": 5},
+    ],
+    ids=str,
+)
+def test_rounding_noise_is_not_a_feature(constant, settings):
+    noisy = KNNClassifier(**settings).fit(np.column_stack([X, constant]), LABELS)
+    np.testing.assert_array_equal(noisy.kneighbors()[1], KNNClassifier(**settings).fit(X, LABELS).kneighbors()[1])
+
+
+@pytest.mark.parametrize("column", [X[:, 0] * 1e-20, 2.0**50 + LABELS, 51.5 + X[:, 0] * 1e-9])
+def test_a_small_but_real_spread_is_scaled(column):
+    distances = KNNClassifier(200, scaling="minmax").fit(column[:, None], LABELS).kneighbors([[column.min()]])[0]
+    assert distances.max() == pytest.approx(1)
+
+
+def test_principal_axes_survive_a_huge_value():
+    rows = np.vstack([X[1:], np.full(5, 1e10)])
+    theirs = make_pipeline(PCA(3, svd_solver="full"), neighbors.KNeighborsRegressor()).fit(rows, VALUES)
+    ours = KNNRegressor(reduce="pca", reduce_dims=3).fit(rows, VALUES)
+    np.testing.assert_allclose(ours.predict(QUERIES), theirs.predict(QUERIES))
 
 
 @pytest.mark.parametrize(
@@ -187,6 +265,14 @@ def test_an_index_keeps_its_own_metric_and_stays_unfitted():
         ({"n_neighbors": 201}, "n_samples=200"),
         ({"n_neighbors": 0}, "at least 1"),
         ({"class_weight": {9: 1}}, "not a class"),
+        ({"weights": np.zeros_like}, "every neighbour weight zero"),
+        ({"sigma": 2}, "sigma applies only"),
+        ({"epsilon": 2}, "epsilon applies only"),
+        ({"metric": "cosine", "p": 1}, "p=1 applies only"),
+        ({"reduce_dims": 2}, "needs reduce=pca"),
+        ({"reduce": "pca", "reduce_dims": 6}, "more than the 5 encoded columns"),
+        ({"backend": "annoy", "algorithm": "kd_tree"}, "no parameter algorithm"),
+        ({"metric": "cosine", "backend": ExactIndex("manhattan")}, "metric is set both"),
         ({"weights": lambda d: -d}, "none negative"),
     ],
 )

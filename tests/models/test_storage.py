@@ -78,7 +78,7 @@ def test_damage_is_refused_or_harmless(tmp_path):
             except InputError:
                 refused += 1
     assert refused > 1.9 * len(whole) / 97
-    older_library = rewritten(tmp_path / "m", lambda manifest: manifest["index"].update(library="0.1"))
+    older_library = rewritten(tmp_path / "m", lambda manifest: manifest["index"].update(made_with="0.1"))
     np.testing.assert_array_equal(nearlab.load(older_library).predict(X), model.predict(X))
     with pytest.raises(InputError, match="newer nearlab"):
         nearlab.load(rewritten(tmp_path / "m", lambda manifest: manifest.update(format=99)))
@@ -94,3 +94,18 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
 def test_format_1_still_opens():
     model = nearlab.load(Path(__file__).parents[1] / "format_1/model.nearlab")
     assert model.predict(pd.DataFrame({"study": [5, 2], "sleep": [7, 8]})).tolist() == ["Pass", "Fail"]
+
+
+@pytest.mark.parametrize("backend", ["exact", FaissIndex("manhattan", index="flat"), AnnoyIndex(effort=500)])
+def test_a_format_1_model_opens_with_values_that_had_no_effect(tmp_path, backend):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    model = KNNRegressor(backend=backend).fit(X, X[:, 0])
+    model.save(tmp_path / "m")
+
+    def as_format_1(manifest):
+        manifest.update(format=1, index={})
+        manifest["parameters"].update(metric="euclidean", p=3, sigma=2.0, epsilon=1.0, reduce_dims=2)
+        if backend != "exact":
+            manifest["parameters"]["backend"]["parameters"].update(effort=500, target_recall=0.5)
+
+    np.testing.assert_array_equal(nearlab.load(rewritten(tmp_path / "m", as_format_1)).predict(X), model.predict(X))

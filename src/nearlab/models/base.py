@@ -3,11 +3,12 @@
 import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
@@ -20,13 +21,17 @@ from nearlab.errors import InputError, check_choice, check_count
 from nearlab.models.cells import Spelling, with_usual_decimal
 from nearlab.models.dataset import Dataset, check_weights
 from nearlab.models.preprocessing import Recipe
-from nearlab.models.retriever import Retriever, preprocess
+from nearlab.models.retriever import Retriever, encoded_width, preprocess
 from nearlab.models.schema import USED, infer_schema
+from nearlab.names import as_pandas
 from nearlab.search.arrays import check_matrix
 from nearlab.search.index import NeighborIndex, without_own
 from nearlab.search.kernels.jit import Array
 from nearlab.search.registry import new_index
 from nearlab.search.threads import thread_count
+
+INDEX_PARAMETERS = ("metric", "p", "metric_params", "algorithm", "leaf_size", "n_jobs")
+_APPLIED_BY_FIT = (*INDEX_PARAMETERS[:-1], "backend", "scaling", "reduce", "reduce_dims", "features")
 
 
 def resolve_k(n_neighbors: Any, n_rows: int, name: str = "n_neighbors") -> int:
@@ -44,7 +49,7 @@ def _as_array(X: Any) -> Array:
 
 def read_features(X: Any, features: Sequence[str] | None, n_jobs: int | None) -> Dataset:
     """A private copy of X, without targets."""
-    if not isinstance(X, pd.DataFrame) or X.empty:
+    if not isinstance(X := as_pandas(X), pd.DataFrame) or X.empty:
         if features is not None:
             raise InputError("features names columns, so X must be a DataFrame.")
         matrix = check_matrix(_as_array(X), "X", thread_count(n_jobs), copy=True).values
@@ -127,7 +132,7 @@ class NeighborsBase(BaseEstimator):
     n_jobs: int | None
 
     def _new_index(self) -> NeighborIndex:
-        return new_index(self.backend, metric=self.metric, p=self.p, n_jobs=self.n_jobs)
+        return new_index(self.backend, **{name: getattr(self, name) for name in INDEX_PARAMETERS})
 
     def _fit_rows(self, dataset: Dataset, recipe: Recipe, kept: Array | None = None) -> None:
         index = self._new_index()
@@ -136,20 +141,38 @@ class NeighborsBase(BaseEstimator):
         k = resolve_k(self.n_neighbors, len(voting))
         if k > len(voting):
             raise InputError(f"n_neighbors={k} is more than the rows that can vote (n_samples={len(voting)}).")
+        if recipe.dims and recipe.dims > (width := encoded_width(dataset)):
+            raise InputError(f"reduce_dims={recipe.dims} is more than the {width} encoded columns.")
         preprocessor, rows = preprocess(voting, recipe, self.n_jobs)
         self._adopt(dataset, kept, Retriever(voting, preprocessor, index.fit(rows, copy=False)))
 
     def _adopt(self, dataset: Dataset, kept: Array | None, retriever: Retriever) -> None:
         self.dataset_, self.kept_rows_, self.retriever_ = dataset, kept, retriever
         self.index_, self.n_samples_fit_ = retriever.index, len(dataset)
-        self.fitted_with_ = self._structure()
+        self.changed_since_fit_: list[str] = []
         note_input(self, dataset)
 
-    def _structure(self) -> str:
-        """The parameters that only a new `fit` applies."""
-        names = ("metric", "p", "scaling", "reduce", "reduce_dims", "class_weight")
-        backend = self.backend.get_params() if isinstance(self.backend, NeighborIndex) else self.backend
-        return str([backend, *(getattr(self, name, None) for name in names)])
+    def set_params(self, **parameters: Any) -> Self:
+        """K and the voting may change on a fitted model. Other changes need a new `fit` before it is used."""
+        if not hasattr(self, "retriever_"):
+            return super().set_params(**parameters)
+        before = self._fitted_parameters()
+        super().set_params(**parameters)
+        self.changed_since_fit_ += [name for name, value in self._fitted_parameters().items() if value != before[name]]
+        if "n_jobs" in parameters:
+            self.index_.set_params(n_jobs=self.n_jobs)
+        return self
+
+    def _fitted_parameters(self) -> dict[str, str | None]:
+        described = {name: joblib.hash(getattr(self, name, None)) for name in _APPLIED_BY_FIT}
+        weights = getattr(self, "class_weight", None)  # a class of weight zero was left out of the index
+        silent = [label for label, weight in weights.items() if not weight] if isinstance(weights, Mapping) else []
+        return described | {"class_weight": str(silent)}
+
+    def _check_ready(self) -> None:
+        check_fitted(self, "retriever_")
+        if self.changed_since_fit_:
+            raise InputError(f"{self.changed_since_fit_[0]} has changed since the model was fitted. Fit it again.")
 
     @property
     def n_neighbors_(self) -> int:
@@ -157,8 +180,8 @@ class NeighborsBase(BaseEstimator):
 
     def encode(self, X: Any) -> Array:
         """X as the fitted schema's matrix, before imputing and scaling."""
-        check_fitted(self, "retriever_")
-        schema = self.dataset_.schema
+        self._check_ready()
+        schema, X = self.dataset_.schema, as_pandas(X)
         if schema and isinstance(X, pd.DataFrame) and len(X):
             with _in_pythons_terms():
                 return schema.encode(X)
@@ -182,7 +205,7 @@ class NeighborsBase(BaseEstimator):
 
         Without X, those of each training row, which is not its own neighbour.
         """
-        check_fitted(self, "retriever_")
+        self._check_ready()
         k = self.n_neighbors_ if n_neighbors is None else check_count("n_neighbors", n_neighbors)
         check_count("n_neighbors", k, most=self.index_.n_rows_ - (X is None))
         queries = self.retriever_.transform(self.dataset_.matrix if X is None else self.encode(X))

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, is_classifier
 
-from nearlab.errors import InputError, check_count
+from nearlab.errors import check_count
 from nearlab.models import storage
-from nearlab.models.base import NeighborsBase, check_fitted, read_dataset, store_parameters
+from nearlab.models.base import NeighborsBase, read_dataset, store_parameters
 from nearlab.models.dataset import Dataset
 from nearlab.models.explain import Explanation, explain
 from nearlab.models.preprocessing import Recipe
-from nearlab.models.retriever import Retriever, voting_rows
+from nearlab.models.retriever import Retriever, own_rows_among, voting_rows
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule
 from nearlab.search.index import NeighborIndex
@@ -30,8 +30,8 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
         self,
         n_neighbors: int | str = 5,
         *,
-        weights: str | Callable[[Array], Array] = "uniform",
-        metric: str = "euclidean",
+        weights: str | Callable[[Array], Array] | None = "uniform",
+        metric: str = "minkowski",
         p: float = 2,
         scaling: str = "none",
         backend: str | NeighborIndex = "exact",
@@ -42,13 +42,18 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
         reduce_dims: int | None = None,
         features: Sequence[str] | None = None,
         depth: int | None = None,
+        metric_params: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int | None = None,
         n_jobs: int | None = -1,
     ) -> None:
         store_parameters(self, locals())
 
     @property
     def rule(self) -> Rule:
-        return Rule(self.weights, self.ties, self.class_weight, self.epsilon, self.sigma)
+        return Rule(
+            "uniform" if self.weights is None else self.weights, self.ties, self.class_weight, self.epsilon, self.sigma
+        )
 
     @property
     def depth_(self) -> int:
@@ -72,17 +77,23 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
         if dataset.classes:
             self.classes_ = dataset.classes[0] if len(dataset.classes) == 1 else list(dataset.classes)
 
-    def vote(self, queries: Array, shares: bool = False) -> list[Votes]:
-        """The votes on each output, for queries that are already preprocessed."""
+    def vote(self, queries: Array, shares: bool = False, own_rows: Array | None = None) -> list[Votes]:
+        """The votes on each output, for queries that are already preprocessed. `own_rows` do not vote."""
         retriever, rule, k = self.retriever_, self.rule, self.n_neighbors_
-        blocks = retriever.search(queries, self.depth_, [rule.ties], None)
-        tables = retriever.tabulate(blocks, (len(queries), k), [rule.ties], None)[rule.ties]
+        depth = min(self.depth_, self.index_.n_rows_ - (own_rows is not None))
+        check_count("n_neighbors", k, most=depth)
+        blocks = retriever.search(queries, depth, [rule.ties], own_rows)
+        tables = retriever.tabulate(blocks, (len(queries), k), [rule.ties], own_rows)[rule.ties]
         return [
-            voters.vote(table, rule, np.array([k]), None, shares, retriever.threads)
+            voters.vote(table, rule, np.array([k]), own_rows, shares, retriever.threads)
             for voters, table in zip(retriever.voters, tables, strict=True)
         ]
 
     def _vote_on(self, X: Any, shares: bool) -> list[Votes]:
+        if X is None:
+            self._check_ready()
+            own_rows = own_rows_among(self.kept_rows_, len(self.dataset_))
+            return self.vote(self.retriever_.transform(self.dataset_.matrix), shares, own_rows)
         matrix = self.encode(X)
         return self.vote(self.retriever_.transform(matrix), shares)
 
@@ -97,7 +108,7 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
         return outputs[0] if flat else np.column_stack(outputs)
 
     def predict(self, X: Any) -> Array:
-        """(n_queries,), or (n_queries, n_outputs)."""
+        """(n_queries,), or (n_queries, n_outputs). With X=None, each training row's from the other rows."""
         return self.decode(self._vote_on(X, shares=False))
 
     def explain(self, X: Any) -> Explanation:
@@ -106,9 +117,7 @@ class KNNModel(MultiOutputMixin, NeighborsBase):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, which `nearlab.load` reads without pickle."""
-        check_fitted(self, "retriever_")
-        if self.fitted_with_ != self._structure():
-            raise InputError("The model's parameters have changed since it was fitted. Fit it again before saving.")
+        self._check_ready()
         storage.save(self, Path(path))
 
 
@@ -120,9 +129,10 @@ class KNNClassifier(ClassifierMixin, KNNModel):
     n_neighbors : K, or "sqrt" for the odd number nearest √N.
     weights : "uniform", "distance" (1/(d + epsilon)), "gaussian" (exp(−d²/2σ²)), or a function of
         the (n_queries, K) distances.
-    metric, p : as in `NeighborIndex`. An index given as `backend` keeps its own.
+    metric, p, metric_params : as in `NeighborIndex`. They apply to the encoded, scaled columns.
+    algorithm, leaf_size : as in `ExactIndex`.
     scaling : "none", "standard", "minmax" or "robust", for numeric columns.
-    backend : "exact", "faiss", "annoy" or a `NeighborIndex`.
+    backend : "exact", "faiss", "annoy" or a `NeighborIndex`, which may set the parameters above in their place.
     ties : "share" splits the last places among all rows at the K-th distance; "first" takes the lower rows.
     class_weight : None, "balanced" or a mapping from label to weight.
     epsilon : at 0, exact matches alone vote under distance weights.
@@ -130,15 +140,15 @@ class KNNClassifier(ClassifierMixin, KNNModel):
     reduce, reduce_dims : "none", "pca" or "select", and the columns to keep (by default, half).
     features : a DataFrame's columns to use; "*" stands for all but row numbers, identifiers and free text.
     depth : search for this many neighbours and use the first K, as an approximate sweep did.
-    n_jobs : threads; -1 is every core.
+    n_jobs : threads; -1 is every core that outer limits allow.
     """
 
     def __init__(
         self,
         n_neighbors: int | str = 5,
         *,
-        weights: str | Callable[[Array], Array] = "uniform",
-        metric: str = "euclidean",
+        weights: str | Callable[[Array], Array] | None = "uniform",
+        metric: str = "minkowski",
         p: float = 2,
         scaling: str = "none",
         backend: str | NeighborIndex = "exact",
@@ -150,6 +160,9 @@ class KNNClassifier(ClassifierMixin, KNNModel):
         reduce_dims: int | None = None,
         features: Sequence[str] | None = None,
         depth: int | None = None,
+        metric_params: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int | None = None,
         n_jobs: int | None = -1,
     ) -> None:
         store_parameters(self, locals())

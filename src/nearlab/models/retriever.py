@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from nearlab.errors import InputError
 from nearlab.models.dataset import Dataset
-from nearlab.models.preprocessing import Preprocessor, Recipe
+from nearlab.models.preprocessing import CATEGORY, MOST_LEVELS, Preprocessor, Recipe
 from nearlab.models.vote_kernels import Table
 from nearlab.models.voting import Voters, tabulate
 from nearlab.models.weighting import Rule
@@ -25,6 +26,22 @@ def voting_rows(dataset: Dataset, rule: Rule) -> Array | None:
     if not voting.any():
         raise InputError("Every training row has weight zero.")
     return None if voting.all() else np.flatnonzero(voting)
+
+
+def encoded_width(dataset: Dataset) -> int:
+    """The number of columns after one-hot encoding all rows."""
+    roles = dataset.schema.roles if dataset.schema else ()
+    levels = [len(pd.unique(dataset.matrix[:, at])) for at, role in enumerate(roles) if role == CATEGORY]
+    return dataset.matrix.shape[1] + sum(min(count, MOST_LEVELS) - 1 for count in levels)
+
+
+def own_rows_among(kept: Array | None, n_rows: int) -> Array:
+    """For leave-one-out: each row's position among the voting rows, or −1."""
+    if kept is None:
+        return np.arange(n_rows)
+    positions = np.full(n_rows, -1)
+    positions[kept] = np.arange(len(kept))
+    return positions
 
 
 def preprocess(dataset: Dataset, recipe: Recipe, n_jobs: int | None) -> tuple[Preprocessor, Array]:

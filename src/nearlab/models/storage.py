@@ -16,7 +16,8 @@ from nearlab.models.dataset import Dataset, Origin
 from nearlab.models.preprocessing import Preprocessor
 from nearlab.models.retriever import Retriever, voting_rows
 from nearlab.models.schema import Column, Schema
-from nearlab.search.index import NeighborIndex
+from nearlab.search.faiss_index import has_effort
+from nearlab.search.index import DEFAULT_RECALL, NeighborIndex, OtherRowsError
 from nearlab.search.kernels.jit import Array
 from nearlab.search.registry import backend_name, new_index
 
@@ -84,8 +85,26 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     return array
 
 
+def _without_ignored(parameters: dict[str, Any]) -> None:
+    """Format 1 could hold values that had no effect, and that are now refused."""
+    backend = parameters["backend"]
+    own = backend["parameters"] if isinstance(backend, dict) else {}
+    if own:  # the index's own parameters were the only ones that counted
+        parameters |= {"metric": "minkowski", "p": 2, "n_jobs": -1}
+    for holder in (parameters, own):
+        holder |= {"p": 2} if holder and holder["metric"] != "minkowski" else {}
+    if own.get("effort") is not None:
+        own["target_recall"] = DEFAULT_RECALL
+        own |= {} if has_effort(own.get("index", "auto")) else {"effort": None}
+    parameters |= {"sigma": None} if parameters["weights"] != "gaussian" else {}
+    parameters |= {"epsilon": 0.0} if parameters["weights"] != "distance" else {}
+    parameters |= {"reduce_dims": None} if parameters["reduce"] == "none" else {}
+
+
 def _restore(manifest: dict[str, Any], arrays: dict[str, Array], kinds: Sequence[type["KNNModel"]]) -> "KNNModel":
     parameters = manifest["parameters"]
+    if manifest["format"] == 1:
+        _without_ignored(parameters)
     if isinstance(backend := parameters["backend"], dict):
         parameters["backend"] = new_index(backend["name"], **backend["parameters"])
     if isinstance(parameters.get("class_weight"), list):
@@ -115,7 +134,10 @@ def _restore(manifest: dict[str, Any], arrays: dict[str, Array], kinds: Sequence
     parts = {name.split("/")[1]: array for name, array in arrays.items() if name.startswith("preprocessor/")}
     preprocessor = Preprocessor(**parts)
     rows = preprocessor.transform(voting.matrix, model.n_jobs)
-    index = model._new_index().restore(rows, manifest["index"], arrays.get("index"))
+    try:
+        index = model._new_index().restore(rows, manifest["index"], arrays.get("index"))
+    except OtherRowsError:  # format 1 has no checksum, and PCA's last bits differ between CPUs
+        index = model._new_index().fit(rows, copy=False)
     model._adopt(dataset, kept, Retriever(voting, preprocessor, index))
     return model
 

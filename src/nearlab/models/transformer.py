@@ -24,11 +24,14 @@ class KNNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neighbor
         n_neighbors: int | str = 5,
         *,
         mode: str = "distance",
-        metric: str = "euclidean",
+        metric: str = "minkowski",
         p: float = 2,
         scaling: str = "none",
         backend: str | NeighborIndex = "exact",
         features: Sequence[str] | None = None,
+        metric_params: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int | None = None,
         n_jobs: int | None = -1,
     ) -> None:
         store_parameters(self, locals())

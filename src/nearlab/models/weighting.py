@@ -31,6 +31,10 @@ class Rule:
         check_number("epsilon", self.epsilon, 0, 1e300)
         if self.sigma is not None:
             check_number("sigma", self.sigma, 0, strict=True)
+        if self.sigma is not None and self.weights != "gaussian":
+            raise InputError("sigma applies only to weights=gaussian.")
+        if self.epsilon and self.weights != "distance":
+            raise InputError("epsilon applies only to weights=distance.")
         if isinstance(self.class_weight, Mapping):
             for label, weight in self.class_weight.items():
                 check_number(f"class_weight[{label!r}]", weight, 0, 1e100)
@@ -79,5 +83,9 @@ def _checked(function: Callable[[Array], Array], distances: Array) -> Array:
         raise InputError(f"The weights function must return {distances.shape} numbers, none negative or NaN.")
     infinite = np.isinf(weights).any(axis=1)
     weights[infinite] = np.isinf(weights[infinite])
-    weights[~weights.any(axis=1)] = 1.0  # a query needs some vote
+    if (silent := ~weights.any(axis=1)).any():
+        nearest = distances[silent][0, 0]
+        raise InputError(
+            f"The weights function gives every neighbour weight zero, for a query whose nearest is at {nearest:g}."
+        )
     return weights
