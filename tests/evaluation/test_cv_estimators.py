@@ -1,7 +1,20 @@
+import json
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.datasets import load_diabetes, load_wine
-from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneOut, cross_val_predict, cross_val_score
+from sklearn.datasets import load_diabetes, load_digits, load_wine
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    RepeatedKFold,
+    RepeatedStratifiedKFold,
+    cross_val_predict,
+    cross_val_score,
+)
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -38,8 +51,11 @@ def test_every_k_from_one_search_equals_a_model_of_that_k(ties):
 @pytest.mark.parametrize("rows", [TIED, TIED[:, :1], rng.normal(size=(90, 2))], ids=["ties", "duplicates", "plain"])
 def test_leave_one_out_equals_refitting(ties, rows):
     searches = [
-        (KNNClassifierCV([1, 4], class_weight=[None, "balanced"], ties=ties, cv=LeaveOneOut()), KNNClassifier),
-        (KNNRegressorCV([1, 4], ties=ties, cv="loo", scoring="mae"), KNNRegressor),
+        (
+            KNNClassifierCV([1, 4], class_weight=[None, "balanced"], ties=ties, scaling="none", cv=LeaveOneOut()),
+            KNNClassifier,
+        ),
+        (KNNRegressorCV([1, 4], ties=ties, scaling="none", cv="loo", scoring="mae"), KNNRegressor),
     ]
     for search, kind in searches:
         results = search.fit(rows, LABELS).cv_results_
@@ -51,7 +67,8 @@ def test_leave_one_out_equals_refitting(ties, rows):
 def test_one_standard_error_takes_the_largest_k_within_it():
     X, y = load_wine(return_X_y=True)
     best, simplest = (
-        KNNClassifierCV(weights="uniform", scaling="standard", select=s).fit(X, y) for s in ("best", "one_se")
+        KNNClassifierCV(range(1, 51), weights="uniform", scaling="standard", select=s).fit(X, y)
+        for s in ("best", "one_se")
     )
     folds = np.array([best.cv_results_[f"split{fold}_test_score"] for fold in range(5)])
     floor = best.best_score_ - folds[:, best.best_index_].std(ddof=1) / np.sqrt(5)
@@ -65,13 +82,44 @@ def test_a_fold_without_weight_does_not_count():
 
 
 def test_an_index_is_reported_with_its_own_metric():
-    search = KNNClassifierCV([3], weights="uniform", metric=["euclidean", "cosine"], backend=ExactIndex("manhattan"))
+    search = KNNClassifierCV([3], weights="uniform", scaling="none", backend=ExactIndex("manhattan"))
     assert search.fit(TIED, LABELS).cv_results_["params"] == [{"metric": "manhattan", "n_neighbors": 3}]
 
 
 def test_impossible_combinations_are_left_out():
-    search = KNNClassifierCV([3, 500], metric=["euclidean", "chebyshev"], backend=["annoy", "exact"], weights="uniform")
+    search = KNNClassifierCV(
+        [3, 500], metric=["euclidean", "chebyshev"], backend=["annoy", "exact"], weights="uniform", scaling="none"
+    )
     assert len(search.fit(TIED, LABELS).cv_results_["params"]) == 3
     assert search.best_params_["backend"] == "exact"
     with pytest.raises(InputError, match="chebyshev"):
         KNNClassifierCV(metric="chebyshev", backend="annoy").fit(TIED, LABELS)
+
+
+@pytest.mark.parametrize("data", ["digits", "diabetes", "rare"])
+def test_the_default_grid_and_standard_error_are_the_command_lines(nearlab, data):
+    X, y = (part[:400] for part in (load_digits if data == "digits" else load_diabetes)(return_X_y=True))
+    y = {"digits": y, "diabetes": y + 0.5, "rare": y > 280}[data]
+    np.savez("d.npz", X=X, y=y)
+    nearlab("data.path=d.npz", "cv.repeats=2", "cv.folds=3", "select=one_se", "out=run")
+    kind, folds = (KNNRegressorCV, RepeatedKFold) if data == "diabetes" else (KNNClassifierCV, RepeatedStratifiedKFold)
+    search = kind(cv=folds(n_splits=3, n_repeats=2, random_state=0), select="one_se").fit(X, y)
+    rows, best = pd.read_csv("run/results.csv"), json.loads(Path("run/best.json").read_text())
+    np.testing.assert_allclose(search.cv_results_["mean_test_score"], rows.score)
+    np.testing.assert_allclose(search.cv_results_["se_test_score"], rows.score_se)
+    assert (search.best_params_["n_neighbors"], search.best_params_["scaling"]) == (best["k"], best["scaling"])
+    assert search.scoring_ == {"digits": "accuracy", "diabetes": "r2", "rare": "roc_auc"}[data]
+
+
+def test_groups_are_kept_together_or_refused():
+    X, groups = np.repeat(rng.normal(size=(30, 2)), 4, axis=0), np.repeat(np.arange(30), 4)
+    order, y = rng.permutation(120), rng.normal(size=30)[groups]
+    assert KNNRegressorCV(1).fit(X[order], y[order], groups=groups[order]).best_score_ < 0.2
+    for cv in (KFold(), "loo"):
+        with pytest.raises(InputError, match="ignore groups"):
+            KNNRegressorCV(cv=cv).fit(X, y, groups=groups)
+
+
+def test_sigma_applies_to_the_gaussian_weights_of_a_list():
+    search = KNNRegressorCV(5, weights=["uniform", "gaussian"], sigma=0.1, scaling="none").fit(TIED, TIED[:, 0])
+    assert search.best_estimator_.sigma == 0.1 and len(search.cv_results_["params"]) == 2

@@ -2,11 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nearlab.evaluation.grid import Axes
 from nearlab.runs import diagnostics
 from nearlab.runs.folder import RunFolder
 from nearlab.runs.plan import make_plan
 from nearlab.runs.problem import load_problem
-from nearlab.runs.settings import Axes, DataSettings, Settings
+from nearlab.runs.settings import DataSettings, Settings
 from nearlab.runs.sweep import Run
 from nearlab.runs.verdicts import verdicts
 

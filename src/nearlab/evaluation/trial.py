@@ -1,8 +1,9 @@
 """One index on one fold: a single search, scored for every K and voting rule."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from nearlab.evaluation.scores import NEED_PROBABILITIES, Scorer, sum_over_block
 from nearlab.evaluation.selection import resampled_error
 from nearlab.models.dataset import Dataset
 from nearlab.models.preprocessing import Recipe
-from nearlab.models.retriever import Retriever, preprocess, voting_rows
+from nearlab.models.retriever import Retriever, own_rows_among, preprocess, voting_rows
 from nearlab.models.vote_kernels import Table
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule
@@ -31,17 +32,25 @@ class Scored:
 
 
 class Trial:
-    def __init__(self, train: Dataset, test: Dataset, recipe: Recipe, index: NeighborIndex, rule: Rule) -> None:
+    def __init__(
+        self,
+        train: Dataset,
+        test: Dataset,
+        recipe: Recipe,
+        index: NeighborIndex,
+        rule: Rule,
+        tuning_queries: Array | None = None,
+    ) -> None:
         """Fits `index`. `test is train` means leave-one-out. `rule` matters only for rows that it gives no weight."""
-        self.test, self.own_rows = test, np.arange(len(test)) if test is train else None
-        if (kept := voting_rows(train, rule)) is not None:
-            train = train.take(kept)
-            if self.own_rows is not None:
-                self.own_rows = np.full(len(test), -1)
-                self.own_rows[kept] = np.arange(len(kept))
+        kept = voting_rows(train, rule)
+        self.test, self.own_rows = test, own_rows_among(kept, len(test)) if test is train else None
+        train = train if kept is None else train.take(kept)
         preprocessor, rows = preprocess(train, recipe, index.n_jobs)
         start = time.perf_counter()
-        index.fit(rows, copy=False)
+        if tuning_queries is not None and index.has_knob() and index.effort is None:
+            index.fit(rows, queries=preprocessor.transform(tuning_queries), copy=False)
+        else:
+            index.fit(rows, copy=False)
         self.fit_seconds, self.search_seconds = time.perf_counter() - start, 0.0
         self.retriever = Retriever(train, preprocessor, index)
         self.queries = rows if train is self.test else self.retriever.transform(self.test.matrix)
@@ -112,8 +121,12 @@ def cross_validate(
     ks: Sequence[int],
     rules: Sequence[Rule],
     score: str,
+    costs: Mapping[Any, float] | None = None,
 ) -> tuple[Array, Array]:
-    """Scores as (folds, rules, ks), NaN where K is too large; and under leave-one-out, their standard errors."""
+    """Scores as (folds, rules, ks), NaN where K is too large; and on a single fold, their standard errors.
+
+    `costs` weight the test rows by their class.
+    """
     scores, errors = np.full((len(folds), len(rules), len(ks)), np.nan), np.full((len(rules), len(ks)), np.nan)
     by_voters: dict[bytes, list[int]] = {}  # a class weight of zero changes who the neighbours are
     for position, rule in enumerate(rules):
@@ -123,11 +136,14 @@ def cross_validate(
         for positions in by_voters.values():
             chosen = [rules[position] for position in positions]
             trial = Trial(*fold.apply(dataset), recipe, index, chosen[0])
+            if costs is not None and dataset.classes:
+                factors = Rule(class_weight=costs).class_factors(dataset.classes[0], np.empty(0))
+                trial.test = replace(trial.test, weights=trial.test.row_weights * factors[trial.test.targets[:, 0]])
             if not (possible := [k for k in ks if k <= index.n_rows_ - fold.leave_one_out]):
                 continue
-            blocks = resampling_blocks(len(dataset), None, 0) if fold.leave_one_out else None
+            blocks = resampling_blocks(len(dataset), None, 0)[fold.test] if len(folds) == 1 else None
             scored = trial.score(trial.search(possible[-1], chosen), possible, chosen, [score], blocks)
             scores[number, positions, : len(possible)] = scored.scores[score].reshape(len(chosen), -1)
-            if fold.leave_one_out:
+            if blocks is not None:
                 errors[positions, : len(possible)] = resampled_error(scored.influence).reshape(len(chosen), -1)
     return scores, errors

@@ -1,11 +1,10 @@
-"""What a run is asked to do. An empty axis means "choose by the data"."""
+"""What a run is asked to do."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from nearlab.data.source import Layout
 from nearlab.evaluation.folds import Scheme
+from nearlab.evaluation.grid import Axes
 from nearlab.models.cells import Spelling
 
 
@@ -28,23 +27,6 @@ class DataSettings:
 
     def expecting(self, column: str | None) -> Layout:
         return replace(self.layout, known_name=column)
-
-
-@dataclass(frozen=True)
-class Axes:
-    k: tuple[Any, ...] = ()
-    weights: tuple[str, ...] = ("uniform", "distance")
-    ties: tuple[str, ...] = ("share",)
-    class_weight: tuple[str, ...] = ()
-    epsilon: tuple[float, ...] = (0.0,)
-    sigma: tuple[float | None, ...] = (None,)
-    metric: tuple[str, ...] = ()
-    p: tuple[float, ...] = (2,)
-    scaling: tuple[str, ...] = ("none", "standard")
-    reduce: tuple[str, ...] = ("none",)
-    dims: tuple[int | None, ...] = (None,)
-    backend: tuple[str, ...] = ("exact",)
-    backend_parameters: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,167 @@
+"""The grid of configurations and its defaults, for the command line and the CV estimators alike."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearlab.errors import InputError
+from nearlab.evaluation.selection import choose
+from nearlab.models.base import resolve_k
+from nearlab.models.dataset import Dataset
+from nearlab.models.preprocessing import NUMBER, Recipe
+from nearlab.models.retriever import encoded_width
+from nearlab.models.weighting import Rule
+from nearlab.search.kernels.jit import Array
+from nearlab.search.metrics import resolve_metric, usual_name
+from nearlab.search.rounding import differ_by_rounding
+
+MOST_CONFIGURATIONS = 200_000
+_FIRST_KS = 50
+_WIDE = 50  # numeric columns from which cosine is tried too
+_GAIN = 0.1  # standard errors: a curve that rises less from half the largest K is a plateau
+
+Parameters = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Axes:
+    """An empty axis is chosen by the data."""
+
+    k: tuple[Any, ...] = ()
+    weights: tuple[Any, ...] = ("uniform", "distance")
+    ties: tuple[str, ...] = ("share",)
+    class_weight: tuple[Any, ...] = ()
+    epsilon: tuple[float, ...] = (0.0,)
+    sigma: tuple[float | None, ...] = (None,)
+    metric: tuple[str, ...] = ()
+    p: tuple[float, ...] = (2,)
+    scaling: tuple[str, ...] = ()
+    reduce: tuple[str, ...] = ("none",)
+    dims: tuple[int | None, ...] = (None,)
+    backend: tuple[Any, ...] = ("exact",)
+    backend_parameters: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    metric_params: dict[str, Any] | None = None
+
+
+class SearchSpace(NamedTuple):
+    """What decides the true neighbours."""
+
+    recipe: Recipe
+    metric: str
+    p: float | None  # only Minkowski has one
+
+    def describe(self, beside: "SearchSpace") -> str:
+        """The keys in which the two differ."""
+        own, other = (
+            {"metric": s.metric, "p": s.p, "scaling": s.recipe.scaling, "reduce": s.recipe.reduce}
+            | {"reduce.dims": s.recipe.dims}
+            for s in (self, beside)
+        )
+        return " ".join(f"{key}={value}" for key, value in own.items() if value not in (other[key], None))
+
+
+def combinations(axes: Mapping[str, tuple[Any, ...]]) -> list[Parameters]:
+    if math.prod(map(len, axes.values())) > MOST_CONFIGURATIONS:
+        raise InputError(f"Too many combinations of {', '.join(axes)}: the limit is {MOST_CONFIGURATIONS:,}.")
+    return [tuple(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def voting_rules(axes: Axes, class_weights: tuple[Any, ...]) -> tuple[Rule, ...]:
+    """`epsilon` and `sigma` multiply only the weights that have them."""
+    for name, values, owner in [("sigma", set(axes.sigma) - {None}, "gaussian"), ("epsilon", axes.epsilon, "distance")]:
+        if (any(values) or (name == "sigma" and values)) and owner not in axes.weights:
+            raise InputError(f"{name} applies only to weights={owner}.")
+    rules = {}
+    swept = {"ties": axes.ties, "class_weight": class_weights, "weights": axes.weights}
+    for combination in map(dict, combinations(swept | {"epsilon": axes.epsilon, "sigma": axes.sigma})):
+        weights = combination["weights"] = "uniform" if combination["weights"] is None else combination["weights"]
+        combination |= {"epsilon": 0.0} if weights != "distance" else {}
+        combination |= {"sigma": None} if weights != "gaussian" else {}
+        rules[repr(combination)] = Rule(**combination)  # a mapping of class weights has no hash
+    return tuple(rules.values())
+
+
+def _varying_roles(dataset: Dataset) -> list[str]:
+    """The roles of the columns that are not constant. A sample will do once it shows two such numbers."""
+    roles = np.array(dataset.schema.roles if dataset.schema else [NUMBER] * dataset.matrix.shape[1])
+    for rows in (dataset.matrix[:: 1 + len(dataset) // 200], dataset.matrix):
+        low, high = (extreme.reduce(rows, axis=0).astype(np.float64) for extreme in (np.fmin, np.fmax))
+        varying = roles[~differ_by_rounding(low, high)].tolist()
+        if varying.count(NUMBER) > 1:
+            break
+    return varying
+
+
+def _plainest(space: SearchSpace, axes: Axes, varying: list[str], width: int) -> SearchSpace:
+    """One name for all spaces that have the same neighbours with the same votes."""
+    recipe, (metric, p, *_) = space.recipe, resolve_metric(space.metric, space.p or 2)
+    if recipe.reduce != "none":
+        recipe = replace(recipe, dims=recipe.dims or max(1, width // 2))
+        if recipe.dims == width and (recipe.reduce == "select" or metric in ("euclidean", "mahalanobis")):
+            recipe = Recipe(recipe.scaling)
+    needs_units = any(axes.epsilon) or axes.sigma != (None,) or any(map(callable, axes.weights)) or axes.metric_params
+    if varying == [NUMBER] and metric != "cosine" and not needs_units:
+        return SearchSpace(replace(recipe, scaling="none"), "euclidean", 2.0)
+    undoes_scaling = metric == "mahalanobis" and recipe.reduce != "pca" and not axes.metric_params
+    if undoes_scaling or NUMBER not in varying:
+        recipe = replace(recipe, scaling="none")
+    return SearchSpace(recipe, metric, p)
+
+
+def default_metrics(axes: Axes, dataset: Dataset) -> tuple[str, ...]:
+    if axes.p != (2,) or axes.metric_params:
+        return ("minkowski",)
+    n_numeric = dataset.schema.roles.count(NUMBER) if dataset.schema else dataset.matrix.shape[1]
+    return ("euclidean", "cosine") if n_numeric >= _WIDE and dataset.targets.size else ("euclidean",)
+
+
+def search_spaces(axes: Axes, dataset: Dataset, skipped: list[str]) -> list[SearchSpace]:
+    """Each distinct space once. A value that the user gave, and that is left out, is added to `skipped`."""
+    metrics = tuple(map(usual_name, axes.metric)) or default_metrics(axes, dataset)
+    for metric, p in itertools.product(metrics, axes.p) if "minkowski" not in metrics else ():
+        resolve_metric(metric, p)  # refuses a p that would do nothing
+    for dims in axes.dims if set(axes.reduce) == {"none"} else ():
+        Recipe(dims=dims)
+    swept = {"metric": metrics, "p": axes.p, "scaling": axes.scaling or ("none", "standard")}
+    varying, width = _varying_roles(dataset), encoded_width(dataset) if set(axes.reduce) != {"none"} else 0
+    spaces: dict[SearchSpace, SearchSpace] = {}
+    for combination in combinations(swept | {"reduce": axes.reduce, "reduce.dims": axes.dims}):
+        metric, p, scaling, reduce, dims = dict(combination).values()
+        metric = "chebyshev" if metric == "minkowski" and p == math.inf else metric  # JSON has no infinity
+        recipe = Recipe(scaling, reduce, None if reduce == "none" else dims)
+        space = SearchSpace(recipe, metric, p if metric == "minkowski" else None)
+        if (recipe.dims or 0) > width:
+            skipped.append(f"reduce.dims={dims}, more than the {width} encoded columns")
+        elif (first := spaces.setdefault(_plainest(space, axes, varying, width), space)) != space and (
+            axes.scaling or first.recipe.scaling == scaling
+        ):
+            same = first.describe(space) or "the default"
+            skipped.append(f"{space.describe(first) or 'a default'}, which here finds the same neighbours as {same}")
+    return list(spaces.values())
+
+
+def first_ks(axes: Axes, n_rows: int, deepest: int, skipped: list[str], name: str = "k") -> tuple[int, ...]:
+    """`deepest` is the largest K that every fold allows."""
+    if not axes.k:
+        return tuple(range(1, min(_FIRST_KS, deepest) + 1))
+    ks = sorted({resolve_k(k, n_rows, name) for k in axes.k})
+    if large := [k for k in ks if k > deepest]:
+        listed = ", ".join(map(str, large)) if len(large) < 6 else f"{large[0]} to {large[-1]}"
+        skipped.append(f"{name}={listed}, more than the {deepest} rows that a fold can search")
+    return tuple(k for k in ks if k <= deepest)
+
+
+def further_ks(merits: Array, errors: Array, ks: Array, n_rows: int, deepest: int) -> tuple[int, ...]:
+    """More K for the automatic grid, while its best lies at the edge and the score is still rising."""
+    last, best = int(ks.max()), choose(merits, errors, ks, ks, "best")
+    end = min(deepest, max(2 * last, math.isqrt(n_rows) // 2), max(200, 8 * math.isqrt(n_rows)), 10**8 // n_rows)
+    if ks[best] < 0.9 * last or end <= last:
+        return ()
+    gain = merits[best] - np.fmax.reduce(merits[ks <= last // 2], initial=-np.inf)
+    if gain <= _GAIN * np.nan_to_num(errors[best]) + 1e-9 * abs(merits[best]):
+        return ()
+    return tuple(sorted({round(k) for k in np.geomspace(last, end, 11)[1:]} - {last}))
