@@ -27,13 +27,13 @@ epsilon: 0.0
 sigma: null
 metric: auto
 p: 2
-scaling: [none, standard]
+scaling: auto
 reduce:
   name: none
   dims: null
 
 cv:
-  name: kfold
+  name: auto
   folds: 5
   repeats: 1
   test_size: 0.2

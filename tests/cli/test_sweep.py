@@ -1,4 +1,3 @@
-import inspect
 import json
 import subprocess
 import sys
@@ -175,7 +174,7 @@ def test_the_summary_names_what_the_score_hides(nearlab):
     y = np.arange(600) < 25
     table = pd.DataFrame({"a": rng.normal(size=600) + 1.5 * y, "b": rng.normal(size=600), "leak": y * 1e-6, "y": y})
     pd.concat([table, table[-60:]]).to_csv("t.csv", index=False)
-    out = nearlab("data.path=t.csv", "data.target=y", "scaling=none", "k=9,25", "out=run").out
+    out = nearlab("data.path=t.csv", "data.target=y", "scaling=none", "k=9,25", "score=accuracy", "out=run").out
     assert "hides classes" in out and "class_weight=balanced (K" in out and "target away: leak." in out
     assert stored("summary.json")["duplicates"]["rows"] == 60
     assert stored("summary.json")["baseline"] == pytest.approx(635 / 660)
@@ -208,6 +207,13 @@ def test_the_summary_names_what_the_score_hides(nearlab):
         ("data=iris backend=annoy metric=chebyshev", "Nothing is left"),
         ("data=iris backend.n_trees=5", "belongs to backend=annoy"),
         ("data=iris backend=faiss backend.index=IVF8,Flat", "backend.index='IVF8,Flat'"),
+        ("data=iris data.path=birds.csv", "Give one of them"),
+        ("data=iris metric=cosine p=1", "p=1 applies only"),
+        ("data=iris cv.test_size=0.3", "only to cv=holdout"),
+        ("data=iris cv=loo cv.folds=3", "no use for cv.folds"),
+        ("data=iris backend=faiss backend.effort=3 backend.target_recall=0.9", "would do nothing"),
+        ("data=iris backend=faiss backend.effort=3 backend.index=flat", "no effort to set"),
+        ("data=diabetes class_weight=balanced", "needs classes"),
         ("data=iris score=rmse", "Unknown score"),
         ("data=iris cv=group", "needs data.group"),
         ("data=iris cv.folds=1", "cv.folds must be"),
@@ -249,4 +255,4 @@ def test_the_configs_know_what_the_library_has():
     assert all(set(CHOICES[key]) == set(choices) for key, choices in library_choices.items())
     for name, kind in BACKENDS.items():
         keys = set(yaml.safe_load((HOME / f"conf/backend/{name}.yaml").read_text()))
-        assert keys - {"name"} == set(inspect.signature(kind).parameters) - {"metric", "p", "n_jobs"}
+        assert keys - {"name"} == set(kind.defaults()) - {"metric", "p", "metric_params", "leaf_size", "n_jobs"}

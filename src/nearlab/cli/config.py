@@ -31,7 +31,7 @@ HOME = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.par
 GROUPS = ("data", "cv", "reduce", "backend")  # `cv=loo` sets `cv.name`
 CHOICES = {
     "data.name": ("digits", "iris", "wine", "breast_cancer", "diabetes", "students"),
-    "cv.name": ("kfold", "loo", "group", "time", "holdout"),
+    "cv.name": ("auto", "kfold", "loo", "group", "time", "holdout"),
     "reduce.name": ("none", "pca", "select"),
     "backend.name": tuple(sorted((path.stem for path in (HOME / "conf/backend").glob("*.yaml")), key="exact".__ne__)),
     "metric": ("euclidean", "manhattan", "cosine", "mahalanobis", "minkowski", "chebyshev"),
@@ -179,6 +179,8 @@ def _compose(command: str, overrides: list[str], experiment: str | None, config_
         elif key not in {*given, *TEXT_LISTS, "backend.index"} and isinstance(value, str) and re.search("[,(]", value):
             values[key] = parse_value(key, value, CHOICES.get(key, ()))  # a file may sweep as the command line does
             values[key] = list(values[key]) if isinstance(values[key], list) else values[key]
+    if given.get("data.name") and given.get("data.path"):
+        raise InputError("data names a bundled set, and data.path a file. Give one of them.")
     if given.get("data.name") and "data.path" not in given:
         values["data.path"] = None
     if values["data.path"] and "data.name" in values:

@@ -30,12 +30,12 @@ Keys take Hydra's syntax: a,b,c or range(1,51) or glob(*) sweeps one.
   k               auto, sqrt, or numbers
   weights         uniform, distance, gaussian
   metric          euclidean, manhattan, cosine, mahalanobis, minkowski (with p), chebyshev
-  scaling         none, standard, minmax, robust
+  scaling         auto, none, standard, minmax, robust
   reduce          none, pca, select;  reduce.dims
   ties            share, first;  class_weight: none, balanced
   backend         exact, faiss, annoy;  backend.target_recall, .effort, .index, .n_trees
-  cv              kfold, loo, group, time, holdout;  cv.folds, cv.repeats, seed
-  score           accuracy, balanced_accuracy, f1_macro, roc_auc, log_loss; r2, rmse, mae
+  cv              auto, kfold, loo, group, time, holdout;  cv.folds, cv.repeats, seed
+  score           auto, accuracy, balanced_accuracy, f1_macro, roc_auc, log_loss; r2, rmse, mae
   select          best, one_se
   experiment      quickstart, pick_k, exact_vs_approximate, scaling_matters, or a .yaml file
   out             the run's folder; the same command with the same out resumes

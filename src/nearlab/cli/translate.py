@@ -8,8 +8,9 @@ from typing import Any
 from nearlab.data.source import Layout
 from nearlab.errors import InputError, check_choice, check_count
 from nearlab.evaluation.folds import Scheme
+from nearlab.evaluation.grid import Axes
 from nearlab.models.cells import Spelling
-from nearlab.runs.settings import Axes, DataSettings, Settings
+from nearlab.runs.settings import DataSettings, Settings
 
 Values = dict[str, Any]
 _DECIMALS = {"comma": ",", "point": ".", ",": ",", ".": "."}
@@ -76,10 +77,12 @@ def run_settings(command: str, values: Values) -> Settings:
     keys = {"reduce": "reduce.name", "dims": "reduce.dims", "backend": "backend.name"}
     named = {field.name: keys.get(field.name, field.name) for field in fields(Axes)}
     axes: Values = {name: _axis(key, values[key]) for name, key in named.items() if key in values}
+    if command == "recall":  # without labels, nothing can choose among these
+        axes |= {"scaling": axes["scaling"] or ("none",), "k": axes["k"] or (10,)}
     if "class_weight" in axes:
         axes["class_weight"] = tuple(value or "none" for value in axes["class_weight"])
     axes["p"] = tuple(math.inf if p == "inf" else p for p in axes["p"])
-    for name in ("weights", "ties", "scaling", "reduce", "backend", "p", "epsilon", "sigma", "dims"):
+    for name in ("weights", "ties", "reduce", "backend", "p", "epsilon", "sigma", "dims"):
         if axes.get(name) == ():
             del axes[name]
     given = {key: value for key, value in values.items() if key.startswith("backend.") and value is not None}

@@ -11,7 +11,7 @@ from nearlab.errors import InputError, check_choice, check_count, check_number
 from nearlab.models.dataset import Dataset
 from nearlab.search.kernels.jit import Array
 
-SCHEMES = ("kfold", "loo", "group", "time", "holdout")
+SCHEMES = ("auto", "kfold", "loo", "group", "time", "holdout")
 MOST_FOLDS = 10_000
 BLOCKS = 200
 
@@ -33,9 +33,15 @@ def all_against_all(n_rows: int) -> list[Fold]:
     return [Fold(np.arange(n_rows), np.arange(n_rows), leave_one_out=True)]
 
 
+def times_tested(folds: list[Fold]) -> float:
+    """How often the folds test the same row: the number of repeats."""
+    counts = np.bincount(np.concatenate([fold.test for fold in folds]))
+    return float(counts.sum() / np.count_nonzero(counts))
+
+
 @dataclass(frozen=True)
 class Scheme:
-    name: str = "kfold"
+    name: str = "auto"
     folds: int = 5
     repeats: int = 1
     test_size: float = 0.2
@@ -49,9 +55,13 @@ class Scheme:
         check_count("seed", self.seed, 0, 2**32 - 1 - MOST_FOLDS)
         if self.repeats > 1 and self.name in ("loo", "time"):
             raise InputError(f"cv={self.name} has nothing random to repeat. Leave out cv.repeats.")
+        if self.folds != Scheme.folds and self.name in ("loo", "holdout"):
+            raise InputError(f"cv={self.name} has no use for cv.folds.")
+        if self.test_size != Scheme.test_size and self.name != "holdout":
+            raise InputError("cv.test_size applies only to cv=holdout.")
 
-    def split(self, dataset: Dataset, groups: Array | None = None) -> list[Fold]:
-        """Training rows stay in file order."""
+    def split(self, dataset: Dataset, groups: Array | None = None, order: Array | None = None) -> list[Fold]:
+        """`order` lists the rows from first to last in time, if the file does not. Folds keep the file's order."""
         n_rows, labels = len(dataset), dataset.targets[:, 0] if dataset.classes else None
         if self.name == "loo":
             return all_against_all(n_rows)
@@ -59,7 +69,9 @@ class Scheme:
         if units < (2 if self.name == "holdout" else self.folds + (self.name == "time")):
             raise InputError(f"There are too few {what} ({units}) for cv={self.name} with cv.folds={self.folds}.")
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # a class may be smaller than `folds`
-            return [Fold(np.sort(train), np.sort(test)) for train, test in self._pairs(n_rows, labels, groups)]
+            pairs = self._pairs(n_rows, labels, groups)
+        rows = order if order is not None and self.name == "time" else np.arange(n_rows)
+        return [Fold(np.sort(rows[train]), np.sort(rows[test])) for train, test in pairs]
 
     def _pairs(self, n_rows: int, labels: Array | None, groups: Array | None) -> list[tuple[Array, Array]]:
         rows = np.zeros(n_rows)

@@ -41,20 +41,22 @@ def _as_votes(predicted: Array) -> Votes:
     )
 
 
-def baseline(problem: Problem, name: str) -> float:
+def baseline_of(train: Dataset, test: Dataset, name: str) -> float:
     """The score of always predicting the training rows' commonest class, class shares, or mean."""
-    scores, dataset = [], _targets_only(problem)
-    for train, test in (fold.apply(dataset) for fold in problem.folds):
-        known, truth = train.targets[:, 0], test.targets[:, 0]
-        if train.classes is None:
-            votes = _as_votes(np.full(len(test), np.average(known, weights=train.weights)))
-        else:
-            shares = np.bincount(known, train.weights, len(train.classes[0])) / train.row_weights.sum()
-            # The log loss reads only the share of each row's own class.
-            predicted = np.full((1, len(test)), shares.argmax(), np.int32)
-            votes = Votes(predicted, shares[truth][None], truth.astype(np.int32), np.arange(len(test) + 1))
-        scores.append(0.5 if name == "roc_auc" else score_of(votes, test, name))
-    return float(fold_mean(np.array(scores)))
+    known, truth = train.targets[:, 0], test.targets[:, 0]
+    if name == "roc_auc":
+        return 0.5
+    if test.classes is None:
+        return score_of(_as_votes(np.full(len(test), np.average(known, weights=train.weights))), test, name)
+    shares = np.bincount(known, train.weights, len(test.classes[0])) / train.row_weights.sum()
+    # The log loss reads only the share of each row's own class.
+    predicted = np.full((1, len(test)), shares.argmax(), np.int32)
+    return score_of(Votes(predicted, shares[truth][None], truth.astype(np.int32), np.arange(len(test) + 1)), test, name)
+
+
+def baseline(problem: Problem, name: str) -> float:
+    dataset = _targets_only(problem)
+    return float(fold_mean(np.array([baseline_of(*fold.apply(dataset), name) for fold in problem.folds])))
 
 
 def _nested(results: Results, problem: Problem, select: str) -> float:

@@ -1,8 +1,11 @@
 """From the data settings to rows, targets and folds."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,16 +15,19 @@ from nearlab.data.arrays import Arrays
 from nearlab.data.bundled import TASKS, bundled_table
 from nearlab.data.source import existing_file
 from nearlab.errors import InputError, check_count, suggest
+from nearlab.evaluation.chronology import Timeline, find_timeline, tells_time, time_columns
 from nearlab.evaluation.folds import Fold, Scheme, resampling_blocks
 from nearlab.models import cells
 from nearlab.models.dataset import Dataset, check_weights
-from nearlab.models.schema import Column, cell_error, column_spellings, encode_column, number_column
+from nearlab.models.preprocessing import NUMBER
+from nearlab.models.schema import Column, cell_error, column_spellings, encode_column, number_column, read_measure
 from nearlab.names import plain_name
 from nearlab.runs.keys import check_content_keys, check_file_keys, check_label_keys, check_recall_keys
 from nearlab.runs.matching import Match, encoded_like, known_values, training_names
 from nearlab.runs.settings import DataSettings, Settings
 from nearlab.runs.sources import Source, from_arrays, named_column, origin_of, picks_columns, read_features, read_source
 from nearlab.runs.target import Target, read_numbers, read_target, relabelled, unseen_label_notes
+from nearlab.runs.validation import choose_tuning_queries, resolve_scheme
 from nearlab.search.arrays import check_matrix
 from nearlab.search.duplicates import find_duplicates
 from nearlab.search.kernels.jit import Array
@@ -41,6 +47,9 @@ class Problem:
     folds: list[Fold] = field(default_factory=list)
     metric: str | None = None  # as the file states it
     notes: list[str] = field(default_factory=list)
+    timeline: Timeline | None = None  # if the rows are in time order
+    has_own_queries: bool = False  # they come from the user, and not from the rows
+    tunes: Array | None = None  # which of those tune the indexes, and so are not measured
 
     @property
     def task(self) -> str:
@@ -48,8 +57,14 @@ class Problem:
 
     def split(self, fold: int) -> tuple[Dataset, Dataset]:
         if self.target is None and self.held_out is not None:
-            return self.dataset, self.held_out
+            return self.dataset, self.held_out if self.tunes is None else self.held_out.take(
+                np.flatnonzero(~self.tunes)
+            )
         return self.folds[fold].apply(self.dataset)
+
+    @property
+    def tuning_queries(self) -> Array | None:
+        return None if self.tunes is None or self.held_out is None else self.held_out.matrix[self.tunes]
 
     @cached_property
     def blocks(self) -> Array:
@@ -173,18 +188,15 @@ def _held_out(
     return Dataset(match.completed(match.encode(source)), dataset.schema, values[:, None], classes, weights)
 
 
-def _resolve_scheme(problem: Problem, scheme: Scheme) -> Scheme:
-    if problem.groups is None and scheme.name == "group":
-        raise InputError("cv=group needs data.group: a column, or the word duplicates.")
-    if problem.groups is not None and scheme.name in ("loo", "time"):
-        raise InputError(f"cv={scheme.name} cannot keep the groups of data.group together. Use cv=group.")
-    if problem.groups is not None:
-        return replace(scheme, name="group") if scheme.name == "kfold" else scheme
-    dataset = problem.dataset
-    if scheme.name == "kfold" and dataset.classes and np.bincount(dataset.targets[:, 0]).max() < scheme.folds:
-        problem.notes.append(f"Every class has fewer than {scheme.folds} rows, so the run uses leave-one-out.")
-        return replace(scheme, name="loo", repeats=1)
-    return scheme
+def _unused_time_columns(source: Source, dataset: Dataset, target: str) -> Iterator[tuple[str, Array]]:
+    """Leaving a date out of the features does not take the rows out of time order."""
+    used = {target, *(column.name for column in (dataset.schema.used if dataset.schema else ()))}
+    for name, column in source.frame.items():
+        with suppress(InputError):  # nobody asked for this column to be read
+            is_candidate = name not in used and (cells.is_text(column) or tells_time(str(name), NUMBER))
+            measure = read_measure(column, source.spelling) if is_candidate or column.dtype.kind == "M" else None
+            if name not in used and measure and tells_time(str(name), measure[0].role):
+                yield str(name), measure[1]
 
 
 def _labelled(source: Source, data: DataSettings) -> Problem:
@@ -205,6 +217,7 @@ def _labelled(source: Source, data: DataSettings) -> Problem:
     weight, weights = _weights(source, data.weight)
     dataset = Dataset(matrix, schema, values, classes, weights, rows, origin=origin_of(source, name))
     problem = Problem(source.name, dataset, name, groups=_groups(source, data, matrix), notes=notes)
+    problem.timeline = find_timeline(chain(time_columns(dataset), _unused_time_columns(source, dataset, name)))
     problem.held_out = _held_out(data, dataset, target.column, weight, notes) if data.test else None
     return problem
 
@@ -220,8 +233,10 @@ def _unlabelled(source: Source, data: DataSettings, seed: int) -> Problem:
         queries = encoded_like(read_source(existing_file(data.test), data, labelled=False), dataset)
     elif queries is not None:
         queries = encoded_like(source._replace(matrix=Arrays(source.name, {"X": queries}).rows), dataset)
-    if queries is None:
-        n_queries = min(check_count("data.queries", data.queries), max(len(matrix) // 5, 1))
+    if not (has_own_queries := queries is not None):
+        most = max(len(matrix) // 5, 1)
+        is_default = data.queries == DataSettings.queries
+        n_queries = min(data.queries, most) if is_default else check_count("data.queries", data.queries, most=most)
         # A stream of its own: the plain seed would undo a shuffle made with it, and pick one block of a sorted file.
         is_query = np.random.default_rng([seed, _QUERY_STREAM]).permutation(len(matrix)) < n_queries
         queries, dataset = matrix[is_query], dataset.take(np.flatnonzero(~is_query))
@@ -231,9 +246,8 @@ def _unlabelled(source: Source, data: DataSettings, seed: int) -> Problem:
     folds = [Fold(np.arange(len(dataset)), np.arange(len(queries)))]
     stated = source.arrays.distance if source.arrays else None
     metric = "cosine" if stated == "angular" else stated
-    return Problem(
-        source.name, dataset, None, held_out, None, Scheme("holdout", seed=seed), folds, metric, list(source.notes)
-    )
+    problem = Problem(source.name, dataset, None, held_out, None, Scheme("holdout", seed=seed), folds, metric)
+    return replace(problem, notes=list(source.notes), has_own_queries=has_own_queries)
 
 
 def read_problem(settings: Settings) -> Problem:
@@ -256,6 +270,9 @@ def read_problem(settings: Settings) -> Problem:
 def load_problem(settings: Settings) -> Problem:
     problem = read_problem(settings)
     if problem.target is not None:
-        problem.scheme = _resolve_scheme(problem, settings.scheme)
-        problem.folds = problem.scheme.split(problem.dataset, problem.groups)
+        dataset, groups, timeline = problem.dataset, problem.groups, problem.timeline
+        problem.scheme = resolve_scheme(settings.scheme, dataset, groups, timeline, problem.notes)
+        problem.folds = problem.scheme.split(dataset, groups, timeline.order if timeline else None)
+    elif problem.has_own_queries and None in settings.axes.backend_parameters.get("effort", (None,)):
+        problem.tunes = choose_tuning_queries(len(problem.folds[0].test), settings.scheme.seed, problem.notes)
     return problem

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nearlab.data.writing import write_table
+from nearlab.evaluation.grid import further_ks
 from nearlab.evaluation.scores import direction
 from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor
 from nearlab.models.preprocessing import CATEGORY
@@ -118,10 +119,9 @@ class Run:
         self._compute(self.plan.searches)
         results = self._results(self.plan.searches)
         while self.plan.extends:
-            best_k = int(results.table["k"][results.winner("best")])
-            if not (deeper := self.plan.extend(best_k, len(self.problem.dataset))):
+            if not (ks := further_ks(*results.contest()[:3], len(self.problem.dataset), self.plan.deepest)):
                 break
-            self._compute(deeper)
+            self._compute(self.plan.extend(ks))
             results = self._results(self.plan.searches)
         if self.problem.target is None:
             spaces = results.table.groupby([key for key in results.keys if not key.startswith("backend")], dropna=False)
@@ -150,6 +150,8 @@ class Run:
         best = exact if found["batch"]["exact"] else acceptable[acceptable["qps"] == found["batch"]["qps"]].iloc[0]
         chosen = results.searches[int(str(best.name))]
         python_line = as_python(chosen.setup.index(chosen.parameters))
+        if chosen.tuned_on and dict(chosen.parameters).get("target_recall"):
+            python_line += ".fit(X, queries=sample)"
         return best.to_dict(), {"verdicts": found, "recall_floor": floor, "python": python_line}
 
     def _conclude(self, results: Results) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -172,11 +174,13 @@ class Run:
         if held_out := problem.held_out:
             (votes,) = model.vote(model.retriever_.transform(held_out.matrix), shares=True)
             best["score_test"] = diagnostics.score_of(votes, held_out, name)
+            best["baseline_test"] = diagnostics.baseline_of(problem.dataset, held_out, name)
         del model
         best["score_corrected"], method = diagnostics.corrected_score(results, problem, self.settings.select)
         predictions = diagnostics.out_of_fold(results, winner, self.folder, problem)
         findings = {
             "score": name,
+            "score_reason": self.plan.scoring and self.plan.scoring.reason,
             "select": self.settings.select,
             "python": python_line,
             "correction": method,

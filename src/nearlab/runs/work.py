@@ -53,7 +53,7 @@ def run_here(
 def _warm_up(backend: str, metric: str) -> None:
     """Load or compile the kernels, so that no timing includes that."""
     rows = np.random.default_rng(0).normal(size=(300, 3))
-    index = BACKENDS[backend](metric=metric, p=3).fit(rows)
+    index = BACKENDS[backend](metric=metric, p=3 if metric == "minkowski" else 2).fit(rows)
     index.search(rows[:4], 2)
     index.prepare(2).search(rows[:4], 2)
 
@@ -109,10 +109,10 @@ def perform(problem: Problem, unit: Unit, threads: int | None = None) -> Outcome
     first = unit.searches[0]
     try:
         with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=UserWarning):
-            _warm_up(first.setup.backend, first.setup.metric)  # first, so that the limit sees every library
+            index = first.setup.index(first.parameters)
+            _warm_up(first.setup.backend, index.check_parameters().name)  # first, so that the limit sees every library
             with thread_limit(threads):
-                index = first.setup.index(first.parameters)
-                trial = Trial(*problem.split(unit.fold), first.setup.recipe, index, Rule())
+                trial = Trial(*problem.split(unit.fold), first.setup.recipe, index, Rule(), problem.tuning_queries)
                 blocks = problem.blocks[problem.folds[unit.fold].test] if first.rules else None
                 return [_search(trial, search, blocks) for search in unit.searches]
     except Exception as error:  # one setup must not take the others with it
