@@ -3,12 +3,15 @@
 import itertools
 from typing import Any
 
+import numpy as np
+
+from nearlab.evaluation.scores import direction
 from nearlab.report.record import Record, number
 
 _CV_NAMES = {
     "kfold": "{folds}-fold cross-validation",
     "group": "{folds}-fold cross-validation by group",
-    "time": "{folds} folds in file order",
+    "time": "{folds} folds in time order",
     "loo": "leave-one-out",
     "holdout": "a held-out part",
 }
@@ -64,16 +67,21 @@ def context(record: Record) -> list[str]:
     if not record.score:
         return backend_verdicts(record)[1:]
     summary, best, lines = record.summary, record.best, []
+    if reason := summary.get("score_reason"):
+        weighted = ", with balanced class weights" * (best.get("class_weight") == "balanced")
+        lines.append(f"Chosen by {record.score_name}{weighted}, since {reason}.")
     if len(record.table) > 1 and best["score_corrected"] is not None:
         lines.append(
             f"Corrected for choosing a winner ({summary['correction']}), expect {number(best['score_corrected'])}."
         )
+    guess = "the commonest class" if record.data["classes"] else "the mean"
+    guess = "the classes' shares" if record.score == "log_loss" else guess
+    lines.append(f"Always predicting {guess} scores {number(summary['baseline'])}.")
     if best.get("score_test") is not None:
         lines.append(
-            f"On the held-out file ({count(record.data['held_out'], 'row')}), it scores {number(best['score_test'])}."
+            f"On the held-out file ({count(record.data['held_out'], 'row')}), it scores {number(best['score_test'])}; "
+            f"always predicting {guess} of training scores {number(best['baseline_test'])} there."
         )
-    guess = "the commonest class" if record.data["classes"] else "the mean"
-    lines.append(f"Always predicting {guess} scores {number(summary['baseline'])}.")
     if len(grid := sorted(set(record.table["k"]))) > 1:
         good = summary["equally_good_k"]
         lines.append(
@@ -133,8 +141,40 @@ def _missed_classes(record: Record) -> list[str]:
     return [line if tried else f"{line} Try class_weight=none,balanced score=balanced_accuracy."]
 
 
+def _no_better_than_guessing(record: Record) -> list[str]:
+    if not record.score:
+        return []
+    best, sign, lines = record.best, direction(record.score), []
+    expected = best["score"] if best["score_corrected"] is None else best["score_corrected"]
+    gain = sign * (expected - record.summary["baseline"]) if record.summary["baseline"] is not None else None
+    if (gain is not None and gain <= (best["score_se"] or 0)) or (record.score == "r2" and expected <= 0):
+        lines.append("This model is not clearly better than a constant guess: do not rely on its predictions.")
+    if best.get("score_test") is not None and sign * (best["score_test"] - best["baseline_test"]) <= 0:
+        lines.append("On the held-out file, it does no better than a constant guess.")
+    if best.get("class_weight") == "balanced":
+        lines.append("With balanced class weights, probabilities are as if all classes were equally common.")
+    return lines
+
+
+def _missed_recalls(record: Record) -> list[str]:
+    """An index is tuned for the K that it searches, so only those rows are held to the target."""
+    table, key = record.table, "backend.target_recall"
+    if key not in table:
+        return []
+    missed = table[(table["k"] == table["depth"]) & (table["recall"] < table[key])]
+    missed = missed.iloc[np.argsort(missed["recall"] - missed[key])].drop_duplicates(["backend", key, "k"])
+    listed = "; ".join(
+        f"{row['backend']} reached {row['recall']:.4f} for {row[key]:g} at k={row['k']}"
+        for _, row in missed.head(5).iterrows()
+    )
+    return [f"Recall is under its target: {listed}{'; and more' * (len(missed) > 5)}."] if listed else []
+
+
 def cautions(record: Record) -> list[str]:
-    summary, lines = record.summary, _missed_classes(record)
+    summary, lines = (
+        record.summary,
+        _no_better_than_guessing(record) + _missed_classes(record) + _missed_recalls(record),
+    )
     if (twins := summary.get("duplicates")) and twins["rows"]:
         line = f"Rows that repeat another row's features: {twins['rows']:,}."
         if twins["twinned"] and twins["score_without"] is not None:
