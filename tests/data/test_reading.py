@@ -176,6 +176,13 @@ def test_a_sheets_own_numbers_are_not_respelled(tmp_path):
     assert read(tmp_path / "t.xlsx", "y").dataset.matrix[0].tolist() == [1.001, 0.5]
 
 
+@pytest.mark.parametrize("digits", [-3, -4])
+def test_rounded_prices_are_quantities(tmp_path, digits):
+    prices = np.random.default_rng(0).lognormal(12, 0.3, 900).round(digits).astype(int)
+    text = "x,y\n" + "".join(f"{row}.5,{price}\n" for row, price in enumerate(prices))
+    assert from_text(tmp_path, text).task == "regression"
+
+
 def test_a_headerless_file_loses_no_row(tmp_path):
     (tmp_path / "t.data").write_text("5.1,3.5,setosa\n4.9,3.0,other\n" * 6)
     assert len(read(tmp_path / "t.data", "column_3").dataset) == 12

@@ -33,13 +33,22 @@ def read_numbers(column: pd.Series, spelling: Spelling) -> tuple[Column, Array] 
     return measure if measure and measure[0].role == NUMBER else None
 
 
+def _look_like_amounts(distinct: Array, counts: Array) -> bool:
+    """Prices repeat because they are rounded. Unlike codes, they are round or of any length, and many occur once."""
+    are_round = counts[distinct % 10 == 0].sum() > counts.sum() / 2
+    are_sparse = np.ptp(distinct) > 10 * len(distinct) and np.abs(distinct).max() > 10 * np.abs(distinct).min()
+    return bool(len(distinct) > 2 * _HANDFUL and (counts == 1).mean() >= 0.1 and (are_round or are_sparse))
+
+
 def _are_classes(column: pd.Series, numbers: Array) -> bool:
     present = numbers[~np.isnan(numbers)]
-    distinct = np.unique(present)
+    distinct, counts = np.unique(present, return_counts=True)
     if (distinct != np.rint(distinct)).any() or len(distinct) > max(0.45 * len(present), 2 + (len(present) > 5)):
         return False
     if len(distinct) <= _HANDFUL or (distinct[0] == 0 and distinct[-1] == len(distinct) - 1):
         return True
+    if _look_like_amounts(distinct, counts):
+        return False
     raise InputError(
         f"The target {str(column.name)!r} holds {len(distinct)} whole numbers "
         f"from {distinct[0]:g} to {distinct[-1]:g}, "
