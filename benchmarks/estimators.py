@@ -33,7 +33,7 @@ FASHION_ACCURACY = {
 def measure_cv(folder: Path, grid_search: bool, name: str) -> Row:
     X, y = datasets.labelled(folder, "letter")
     X, y = StandardScaler().fit_transform(X), np.unique(y, return_inverse=True)[1]
-    ours = KNNClassifierCV(**GRID, cv=FOLDS).fit(X, y)
+    ours = KNNClassifierCV(**GRID, metric="euclidean", scaling="none", cv=FOLDS).fit(X, y)
     assert abs(ours.best_score_ - script.accuracies(X, y).max()) < 0.003  # the two treat ties differently
     timers = {"nearlab": partial(timed, lambda: ours.fit(X, y))}
     if grid_search:

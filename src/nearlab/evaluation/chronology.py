@@ -63,9 +63,9 @@ def find_timeline(columns: Iterable[tuple[str, Array]]) -> Timeline | None:
     return None
 
 
-def _without_time(dataset: Dataset) -> Dataset:
+def _without(dataset: Dataset, name: str) -> Dataset:
     used = dataset.schema.used if dataset.schema else ()
-    kept = [position for position, column in enumerate(used) if not tells_time(column.name, column.role)]
+    kept = [position for position, column in enumerate(used) if column.name != name]
     if len(kept) in (0, len(used)):
         return dataset
     return replace(dataset, matrix=dataset.matrix[:, kept], schema=Schema(used[position] for position in kept))
@@ -104,9 +104,12 @@ def time_matters(dataset: Dataset, timeline: Timeline, n_jobs: int | None = -1) 
         forward.append((past, test))
         shuffled.append((rng.choice(others, len(past), replace=False), test))
     # A date beyond those of training only distorts the distance. That is the column's doing, and not time's.
-    timeless = _without_time(dataset)
-    arms = [_losses(part, shuffled, n_jobs) for part in ([dataset] if timeless is dataset else [dataset, timeless])]
-    gaps = _losses(timeless, forward, n_jobs) - min(arms, key=np.mean)
+    timeless = _without(dataset, timeline.column)
+    versions = [dataset] if timeless is dataset else [dataset, timeless]
+    from_past, from_any = (
+        min((_losses(version, splits, n_jobs) for version in versions), key=np.mean) for splits in (forward, shuffled)
+    )
+    gaps = from_past - from_any
     target = dataset.targets[:, 0]
     scale = 1 - ((np.bincount(target) / len(target)) ** 2).sum() if dataset.classes else target.var()
     doubt = 2 * gaps.std() / np.sqrt(len(gaps))

@@ -21,7 +21,7 @@ def _by_time(scheme: Scheme, dataset: Dataset, timeline: Timeline, notes: list[s
     if scheme.repeats > 1:
         raise InputError(f"{ordered}, which matters, and folds in time order cannot be repeated. Leave out cv.repeats.")
     notes.append(
-        f"{ordered}, and shuffled folds would flatter the model, so each fold predicts later rows from earlier."
+        f"{ordered}, and shuffled folds could flatter the model, so each fold predicts later rows from earlier."
     )
     return replace(scheme, name="time")
 
