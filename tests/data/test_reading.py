@@ -239,6 +239,12 @@ def test_only_formulas_get_an_apostrophe(tmp_path):
     assert set(written.n) == {"-1.5"}
 
 
+def test_missing_objects_are_written_as_empty_cells(tmp_path):
+    cells = {"a": [np.nan, np.nan], "b": [pd.NaT, None], "c": [1, "x"]}
+    write_table(tmp_path / "o.csv", [pd.DataFrame(cells, dtype=object)])
+    assert (tmp_path / "o.csv").read_text() == "a,b,c\n,,1\n,,x\n"
+
+
 def test_held_out_queries_do_not_undo_the_users_own_shuffle(tmp_path):
     np.save(tmp_path / "v.npy", np.random.default_rng(0).permutation(5000)[:, None])
     queries = load_problem(Settings("recall", DataSettings(path=str(tmp_path / "v.npy")))).held_out.matrix

@@ -54,7 +54,8 @@ class NumberStyle(NamedTuple):
 
 def as_strings(column: pd.Series) -> Text:
     """Any objects as `str` writes them."""
-    return pa.array(column.astype(object).map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
+    strings = column.astype(object).map(str, na_action="ignore").astype(object)  # pandas retypes an empty column
+    return pa.array(strings, pa.large_string(), from_pandas=True)
 
 
 def as_text(column: pd.Series) -> Text:
