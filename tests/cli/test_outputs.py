@@ -54,6 +54,7 @@ def test_a_link_stays_a_link_and_protects_its_file(nearlab):
     assert "nearlab's explanation" in nearlab("explain", *PREDICT[1:], "out=link.png", status=2).err
     Path("folder.csv").mkdir()
     assert "is a folder" in nearlab(*PREDICT, "out=folder.csv", status=2).err
+    assert "not a folder" in nearlab(*PREDICT, "out=new.csv/p.csv", status=2).err
 
 
 def test_a_file_saved_during_the_work_is_kept():

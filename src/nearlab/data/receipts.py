@@ -25,6 +25,8 @@ def check_replaceable(path: Path, purpose: str) -> Path:
     """The file that `path` leads to, if it is new, empty, or just as nearlab wrote it for this purpose."""
     real = Path(os.path.realpath(path))
     if not os.path.lexists(real):
+        if not (nearest := next(folder for folder in real.parents if folder.exists())).is_dir():
+            raise InputError(f"Cannot write {str(path)!r}: {nearest.name!r} is a file, not a folder.")
         return real
     if not real.is_file():
         raise InputError(f"{str(path)!r} is {'a folder' if real.is_dir() else 'not a regular file'}. Name a file.")
