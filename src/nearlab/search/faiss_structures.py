@@ -16,6 +16,7 @@ from nearlab.search.kernels.jit import Array
 # With other norms, FAISS's coded indexes rank by the wrong metric or abort the process.
 ANY_NORM = re.compile(r"Flat|IVF\d+,Flat|HNSW\d+(,Flat)?")
 _ADDS_ONCE = re.compile(r"(?<!_)(NSG|NNDescent)")  # after an underscore, it holds only an IVF's centres
+_REPEATABLE_HNSW = (1, 15, 1)  # before this FAISS, threads race to link a graph, so a seed does not repeat it
 
 
 @cache
@@ -103,6 +104,8 @@ def _train(index: Any, sample: Array, p: float) -> None:
 
 
 def fill(index: Any, factory: str, sample: Array, blocks: Iterable[Array], p: float, threads: int) -> None:
+    if "HNSW" in factory and tuple(map(int, re.findall(r"\d+", library().__version__))) < _REPEATABLE_HNSW:
+        threads = 1
     if _ADDS_ONCE.search(factory):
         blocks = [np.concatenate(list(blocks))]
     try:
