@@ -19,7 +19,6 @@ from nearlab.data.receipts import check_replaceable, replacing_own
 from nearlab.data.source import existing_file
 from nearlab.data.writing import table_format
 from nearlab.errors import InputError, check_count
-from nearlab.files import write_text
 from nearlab.models.estimators import load
 from nearlab.report import terminal, wording
 from nearlab.report.record import Record
@@ -114,7 +113,7 @@ def _sweep(command: str, job: Job, arguments: list[str], console: Console) -> in
             run.executor = Launcher(job.composed, folder)
         stack.enter_context(folder.claimed(command, problem.hashes))
         try:
-            write_text(folder.path / "config.yaml", Job(values | {"out": None}, job.composed).as_yaml())
+            folder.write_text("config.yaml", Job(values | {"out": None}, job.composed).as_yaml())
             with _progress_bar(console) as run.progress:
                 run.execute()
             from nearlab.report.page import write_report
@@ -124,6 +123,8 @@ def _sweep(command: str, job: Job, arguments: list[str], console: Console) -> in
         except BaseException as error:
             error.add_note(f"Finished work is saved. To resume, run the same command with out={folder.path}")
             raise
+    for original, kept in folder.moved_aside:
+        terminal.say(console, f"{original.name} had been changed, so it is kept as {kept}", "yellow")
     terminal.show_run(console, record)
     return 1 if record.failures else 0
 

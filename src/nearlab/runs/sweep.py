@@ -130,6 +130,7 @@ class Run:
                 real = rows[rows["index"] != "exact"]
                 results.table.loc[real.index, "pareto"] = pareto_front(real)
         listed = np.array([search.listed for search in results.searches])
+        self.folder.move_edited_aside()
         write_table(self.folder.path / "results.csv", [results.table[listed]])
         write_table(self.folder.path / "folds.csv", [results.folds[listed[results.folds.index]]])
         best, findings = self._conclude_search(results) if self.problem.target is None else self._conclude(results)
