@@ -16,7 +16,8 @@ from benchmarks import datasets, script
 from benchmarks.harness import Cases, Row, against_fastest, case, timed
 from nearlab import KNNClassifier, KNNClassifierCV
 from nearlab.runs.problem import read_problem
-from nearlab.runs.settings import DataSettings, Settings
+from nearlab.runs.settings import Settings
+from nearlab.tables.settings import DataSettings
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 GRID = {"n_neighbors": range(1, 51), "weights": ["uniform", "distance"]}

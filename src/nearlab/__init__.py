@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from nearlab.models.estimators import KNNClassifier, KNNRegressor, load
     from nearlab.models.transformer import KNNTransformer
     from nearlab.report.explanation import plot_explanation
-    from nearlab.search.annoy_index import AnnoyIndex
-    from nearlab.search.exact import ExactIndex
-    from nearlab.search.faiss_index import FaissIndex
+    from nearlab.search.backends.annoy.index import AnnoyIndex
+    from nearlab.search.backends.exact import ExactIndex
+    from nearlab.search.backends.faiss.index import FaissIndex
     from nearlab.search.index import NeighborIndex
 
 __version__ = "0.1.0"
@@ -32,9 +32,9 @@ __all__ = [
 
 # Names load on first use, so that `nearlab --help` does not wait for Numba and scikit-learn.
 _HOMES = {
-    "AnnoyIndex": "search.annoy_index",
-    "ExactIndex": "search.exact",
-    "FaissIndex": "search.faiss_index",
+    "AnnoyIndex": "search.backends.annoy.index",
+    "ExactIndex": "search.backends.exact",
+    "FaissIndex": "search.backends.faiss.index",
     "InputError": "errors",
     "KNNClassifier": "models.estimators",
     "KNNClassifierCV": "evaluation.estimators",

@@ -15,9 +15,9 @@ import pytest
 
 import nearlab as library
 from nearlab import InputError
-from nearlab.data import workbook
-from nearlab.data.receipts import replacing_own
-from nearlab.data.writing import write_table
+from nearlab.tables import workbook
+from nearlab.tables.receipts import replacing_own
+from nearlab.tables.writing import write_table
 
 NEW = pd.DataFrame({"x0": [1.5, 8.5, 2.5], "x1": [2.0, 9.0, 1.0]})
 EXPECTED = ["low", "high", "low"]

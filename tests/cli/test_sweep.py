@@ -15,12 +15,12 @@ from sklearn.preprocessing import StandardScaler
 
 import nearlab as library
 from nearlab.cli.config import CHOICES, HOME
-from nearlab.data.bundled import TASKS
 from nearlab.evaluation.folds import SCHEMES
 from nearlab.models.preprocessing import REDUCTIONS, SCALINGS
 from nearlab.models.weighting import TIES, WEIGHTINGS
 from nearlab.search.metrics import METRICS
 from nearlab.search.registry import BACKENDS
+from nearlab.tables.bundled import TASKS
 
 
 def stored(name, run="run"):

@@ -7,9 +7,10 @@ from nearlab.runs import diagnostics
 from nearlab.runs.folder import RunFolder
 from nearlab.runs.plan import make_plan
 from nearlab.runs.problem import load_problem
-from nearlab.runs.settings import DataSettings, Settings
+from nearlab.runs.settings import Settings
 from nearlab.runs.sweep import Run
 from nearlab.runs.verdicts import verdicts
+from nearlab.tables.settings import DataSettings
 
 
 def test_on_random_labels_the_corrected_score_averages_chance(tmp_path):

@@ -6,7 +6,7 @@ import annoy
 import pytest
 
 from nearlab import InputError
-from nearlab.search import annoy_check
+from nearlab.search.backends.annoy import check as annoy_check
 
 FAKE = """
 import math, os, signal, time

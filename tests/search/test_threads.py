@@ -13,7 +13,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from nearlab import FaissIndex
-from nearlab.search import faiss_structures, thread_limits
+from nearlab.search import thread_limits
+from nearlab.search.backends.faiss import structures as faiss_structures
 from nearlab.search.threads import serial_blas, thread_count, thread_limit
 
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
@@ -127,7 +128,8 @@ stored.train(rows)
 
 def work():
     from nearlab import FaissIndex
-    from nearlab.search import faiss_structures, threads
+    from nearlab.search.backends.faiss import structures as faiss_structures
+from nearlab.search import threads
 
     for index in ("ivfpq", "hnsw"):
         found = FaissIndex(index=index, n_jobs=2).fit(rows).search(rows[:100], 1)[1]

@@ -15,9 +15,6 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 from nearlab.cli import translate
 from nearlab.cli.config import Job
 from nearlab.cli.launcher import Launcher, names_a_launcher
-from nearlab.data.receipts import check_replaceable, replacing_own
-from nearlab.data.source import existing_file
-from nearlab.data.writing import table_format
 from nearlab.errors import InputError, check_count
 from nearlab.models.estimators import load
 from nearlab.report import terminal, wording
@@ -31,6 +28,9 @@ from nearlab.runs.prediction import explain_row, write_predictions
 from nearlab.runs.problem import load_problem
 from nearlab.runs.sweep import Run, describe_problem
 from nearlab.search.threads import thread_limit
+from nearlab.tables.receipts import check_replaceable, replacing_own
+from nearlab.tables.source import existing_file
+from nearlab.tables.writing import table_format
 
 
 class _CompileNotice(event.Listener):

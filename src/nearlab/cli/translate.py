@@ -5,12 +5,13 @@ import re
 from dataclasses import fields
 from typing import Any
 
-from nearlab.data.source import Layout
 from nearlab.errors import InputError, check_choice, check_count
 from nearlab.evaluation.folds import Scheme
 from nearlab.evaluation.grid import Axes
-from nearlab.models.cells import Spelling
-from nearlab.runs.settings import DataSettings, Settings
+from nearlab.runs.settings import Settings
+from nearlab.tables.cells import Spelling
+from nearlab.tables.settings import DataSettings
+from nearlab.tables.source import Layout
 
 Values = dict[str, Any]
 _DECIMALS = {"comma": ",", "point": ".", ",": ",", ".": "."}

@@ -12,11 +12,12 @@ import numpy as np
 
 from nearlab.evaluation.trial import Trial
 from nearlab.models.dataset import Dataset
-from nearlab.models.preprocessing import DATE, NUMBER, Recipe
-from nearlab.models.schema import Schema
+from nearlab.models.preprocessing import Recipe
 from nearlab.models.weighting import Rule
-from nearlab.search.exact import ExactIndex
-from nearlab.search.kernels.jit import Array
+from nearlab.search.backends.exact import ExactIndex
+from nearlab.tables.roles import DATE, NUMBER
+from nearlab.tables.schema import Schema
+from nearlab.typing import Array
 
 _TIME_WORDS = {"date", "datetime", "timestamp", "time", "year", "month", "week", "day", "epoch", "period"}
 _FEWEST_ROWS, _FEWEST_TO_CHECK = 20, 60

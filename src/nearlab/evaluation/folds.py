@@ -9,7 +9,7 @@ from sklearn import model_selection
 
 from nearlab.errors import InputError, check_choice, check_count, check_number
 from nearlab.models.dataset import Dataset
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 SCHEMES = ("auto", "kfold", "loo", "group", "time", "holdout")
 MOST_FOLDS = 10_000

@@ -1,6 +1,7 @@
 """Sums behind the classification scores, for every K at once."""
 
-from nearlab.search.kernels.jit import Array, kernel
+from nearlab.search.kernels.jit import kernel
+from nearlab.typing import Array
 
 
 @kernel

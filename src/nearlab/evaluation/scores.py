@@ -11,8 +11,8 @@ from scipy.sparse import csr_array
 
 from nearlab.evaluation.score_kernels import rank_against_others, sum_by_class
 from nearlab.models.voting import Votes
-from nearlab.search.kernels.jit import Array
 from nearlab.search.threads import in_pieces
+from nearlab.typing import Array
 
 CLASSIFICATION = ("accuracy", "balanced_accuracy", "f1_macro", "roc_auc", "log_loss")
 REGRESSION = ("r2", "rmse", "mae")

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 SELECTIONS = ("best", "one_se")
 _EQUAL = 1e-12

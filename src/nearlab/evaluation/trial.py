@@ -17,7 +17,7 @@ from nearlab.models.vote_kernels import Table
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule
 from nearlab.search.index import Neighborhoods, NeighborIndex
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 _SHARES_AT_ONCE = 2**23
 

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.models.schema import Schema
-from nearlab.search.kernels.jit import Array
+from nearlab.tables.schema import Schema
+from nearlab.typing import Array
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,16 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, is_c
 
 from nearlab.errors import check_count
 from nearlab.models import storage
-from nearlab.models.base import NeighborsBase, read_dataset, store_parameters
+from nearlab.models.base import NeighborsBase, store_parameters
 from nearlab.models.dataset import Dataset
 from nearlab.models.explain import Explanation, explain
+from nearlab.models.inputs import read_dataset
 from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, own_rows_among, voting_rows
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule
 from nearlab.search.index import NeighborIndex
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 
 class KNNModel(MultiOutputMixin, NeighborsBase):

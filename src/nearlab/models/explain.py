@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
-from nearlab.models.preprocessing import BOOLEAN, CATEGORY, DATE
 from nearlab.models.voting import Voters, tabulate
-from nearlab.search.kernels.jit import Array
+from nearlab.tables.roles import BOOLEAN, CATEGORY, DATE
+from nearlab.typing import Array
 
 if TYPE_CHECKING:
     from nearlab.models.estimators import KNNModel

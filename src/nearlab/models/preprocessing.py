@@ -10,12 +10,12 @@ import numpy as np
 
 from nearlab.errors import InputError, check_choice, check_count
 from nearlab.search.arrays import check_matrix
-from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import Projection
 from nearlab.search.rounding import differ_by_rounding
 from nearlab.search.threads import in_pieces, thread_count
+from nearlab.tables.roles import BOOLEAN, CATEGORY, DATE, NUMBER
+from nearlab.typing import Array
 
-NUMBER, BOOLEAN, DATE, CATEGORY = "number", "boolean", "date", "category"
 SCALINGS = ("none", "standard", "minmax", "robust")
 REDUCTIONS = ("none", "pca", "select")
 MOST_LEVELS = 500  # of one column; rarer categories are encoded like unseen ones

@@ -7,13 +7,14 @@ import pandas as pd
 
 from nearlab.errors import InputError
 from nearlab.models.dataset import Dataset
-from nearlab.models.preprocessing import CATEGORY, MOST_LEVELS, Preprocessor, Recipe
+from nearlab.models.preprocessing import MOST_LEVELS, Preprocessor, Recipe
 from nearlab.models.vote_kernels import Table
 from nearlab.models.voting import Voters, tabulate
 from nearlab.models.weighting import Rule
 from nearlab.search.index import Neighborhoods, NeighborIndex
-from nearlab.search.kernels.jit import Array
 from nearlab.search.threads import thread_count
+from nearlab.tables.roles import CATEGORY
+from nearlab.typing import Array
 
 
 def voting_rows(dataset: Dataset, rule: Rule) -> Array | None:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.models.explain import Explanation
-from nearlab.search.exact import ExactIndex
-from nearlab.search.kernels.jit import Array
+from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.whitening import whitening
+from nearlab.typing import Array
 
 _POINTS = 1500
 _CONTEXT = 300

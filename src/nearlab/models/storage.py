@@ -15,11 +15,11 @@ from nearlab.files import replacing
 from nearlab.models.dataset import Dataset, Origin
 from nearlab.models.preprocessing import Preprocessor
 from nearlab.models.retriever import Retriever, voting_rows
-from nearlab.models.schema import Column, Schema
-from nearlab.search.faiss_index import has_effort
+from nearlab.search.backends.faiss.index import has_effort
 from nearlab.search.index import DEFAULT_RECALL, NeighborIndex, OtherRowsError
-from nearlab.search.kernels.jit import Array
 from nearlab.search.registry import backend_name, new_index
+from nearlab.tables.schema import Column, Schema
+from nearlab.typing import Array
 
 if TYPE_CHECKING:
     from nearlab.models.estimators import KNNModel

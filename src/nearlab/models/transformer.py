@@ -7,7 +7,8 @@ from scipy.sparse import csr_matrix
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from nearlab.errors import check_choice
-from nearlab.models.base import NeighborsBase, check_fitted, read_features, store_parameters
+from nearlab.models.base import NeighborsBase, check_fitted, store_parameters
+from nearlab.models.inputs import read_features
 from nearlab.models.preprocessing import Recipe
 from nearlab.search.index import NeighborIndex
 

@@ -11,8 +11,8 @@ from nearlab.models.vote_kernels import Ballots, Electorate, Table, Withheld, co
 from nearlab.models.weighting import Rule
 from nearlab.search.duplicates import Duplicates
 from nearlab.search.index import Neighborhoods
-from nearlab.search.kernels.jit import Array
 from nearlab.search.threads import in_pieces
+from nearlab.typing import Array
 
 _NONE = np.empty(0, np.int64)
 _NOTHING_WITHHELD = Withheld(_NONE, np.empty((0, 0), np.int32), np.empty((0, 0)))

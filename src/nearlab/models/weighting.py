@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError, check_choice, check_number, suggest
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 WEIGHTINGS = ("uniform", "distance", "gaussian")
 TIES = ("share", "first")

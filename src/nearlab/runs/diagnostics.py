@@ -17,7 +17,7 @@ from nearlab.models.voting import Votes
 from nearlab.runs.folder import RunFolder
 from nearlab.runs.problem import Problem
 from nearlab.runs.results import Results
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 NESTED_UP_TO = 2000  # rows
 _SAMPLE = 3000

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from nearlab.data.source import ARRAY_SUFFIXES, EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout
 from nearlab.errors import InputError
-from nearlab.models import cells
-from nearlab.models.preprocessing import DATE
-from nearlab.models.schema import Schema
-from nearlab.runs.settings import DataSettings
 from nearlab.runs.sources import Source, is_column_number
-from nearlab.search.kernels.jit import Array
+from nearlab.tables import cells
+from nearlab.tables.roles import DATE
+from nearlab.tables.schema import Schema
+from nearlab.tables.settings import DataSettings
+from nearlab.tables.source import ARRAY_SUFFIXES, EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout
+from nearlab.typing import Array
 
 _TEXT, _WORKBOOK, _PARQUET, _ARRAY = "a text file", "a workbook", "a Parquet file", "a file of arrays"
 _KINDS = {_WORKBOOK: EXCEL_SUFFIXES, _PARQUET: PARQUET_SUFFIXES, _ARRAY: ARRAY_SUFFIXES}

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
-from nearlab.models import cells
 from nearlab.models.dataset import Dataset, Origin
-from nearlab.models.schema import Column, Schema, column_spellings, number_column
 from nearlab.names import find_columns, plain_name
 from nearlab.runs.sources import Source, array_names, array_values
-from nearlab.search.kernels.jit import Array
+from nearlab.tables import cells
+from nearlab.tables.schema import Column, Schema, column_spellings, number_column
+from nearlab.typing import Array
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(\D*)", re.DOTALL)
 _ADD_NAMES = "Give it a header with the training file's names."

@@ -7,17 +7,17 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
-from nearlab.data.workbook import Quantity, check_sheet_size
-from nearlab.data.writing import WORKBOOK, write_frames
 from nearlab.errors import InputError
-from nearlab.models import cells
 from nearlab.models.estimators import KNNModel
 from nearlab.models.explain import Explanation, explain
-from nearlab.models.preprocessing import NUMBER
 from nearlab.runs.matching import Match
 from nearlab.runs.new_rows import NewRows
 from nearlab.runs.sources import Source
-from nearlab.search.kernels.jit import Array
+from nearlab.tables import cells
+from nearlab.tables.roles import NUMBER
+from nearlab.tables.workbook import Quantity, check_sheet_size
+from nearlab.tables.writing import WORKBOOK, write_frames
+from nearlab.typing import Array
 
 _CELLS_AT_ONCE = 2**23
 

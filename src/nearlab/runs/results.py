@@ -13,8 +13,8 @@ from nearlab.models.weighting import Rule
 from nearlab.runs.folder import RunFolder
 from nearlab.runs.plan import Search
 from nearlab.runs.problem import Problem
-from nearlab.search.kernels.jit import Array
 from nearlab.search.recall import query_recall
+from nearlab.typing import Array
 
 ALWAYS_SHOWN = ("backend", "metric", "scaling", "weights", "k")
 _UNREMARKABLE = {

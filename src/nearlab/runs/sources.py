@@ -9,19 +9,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nearlab.data.arrays import Arrays, is_array_file, read_arrays, read_list_column
-from nearlab.data.source import existing_file
-from nearlab.data.tables import TableFile
 from nearlab.errors import InputError, check_count
-from nearlab.models import cells
-from nearlab.models.cells import Spelling
 from nearlab.models.dataset import Origin
-from nearlab.models.schema import Schema, infer_schema, number_column
 from nearlab.names import find_columns, plain_name
-from nearlab.runs.settings import DataSettings
 from nearlab.search.arrays import LARGEST_VALUE
-from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import row_blocks
+from nearlab.tables import cells
+from nearlab.tables.arrays import Arrays, is_array_file, read_arrays, read_list_column
+from nearlab.tables.cells import Spelling
+from nearlab.tables.files import TableFile
+from nearlab.tables.schema import Schema, infer_schema, number_column
+from nearlab.tables.settings import DataSettings
+from nearlab.tables.source import existing_file
+from nearlab.typing import Array
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 _VALUE = re.compile(r"[-+\d.,]*|\W{0,3}\d[\d.,/: -]*\S{0,6}")

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearlab.data.writing import write_table
 from nearlab.evaluation.grid import further_ks
 from nearlab.evaluation.scores import direction
 from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor
-from nearlab.models.preprocessing import CATEGORY
 from nearlab.runs import diagnostics
 from nearlab.runs.cost import estimate_seconds
 from nearlab.runs.folder import RunFolder
@@ -23,6 +21,8 @@ from nearlab.runs.settings import Settings
 from nearlab.runs.verdicts import verdicts
 from nearlab.runs.work import Executor, perform, run_here
 from nearlab.search.registry import BACKENDS
+from nearlab.tables.roles import CATEGORY
+from nearlab.tables.writing import write_table
 
 HIGHER_RECALLS = (0.99, 0.999)
 RECOMMENDED_RECALL = 0.95

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError, check_choice
-from nearlab.models import cells
-from nearlab.models.cells import Spelling
-from nearlab.models.preprocessing import NUMBER
-from nearlab.models.schema import Column, cell_error, read_measure
-from nearlab.search.kernels.jit import Array
+from nearlab.tables import cells
+from nearlab.tables.cells import Spelling
+from nearlab.tables.roles import NUMBER
+from nearlab.tables.schema import Column, cell_error, read_measure
+from nearlab.typing import Array
 
 TASKS = ("auto", "classification", "regression")
 _HANDFUL = 10

@@ -16,7 +16,7 @@ from nearlab.evaluation.folds import BLOCKS
 from nearlab.files import replacing
 from nearlab.runs.plan import Search
 from nearlab.runs.work import RECALL_SAMPLE, Result
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 _SEAL_BYTES = 8
 _END_OF_ZIP, _END_BYTES = b"PK\x05\x06", 22

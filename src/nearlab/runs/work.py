@@ -16,9 +16,9 @@ from nearlab.models.weighting import Rule
 from nearlab.runs.plan import Search, Unit
 from nearlab.runs.problem import Problem
 from nearlab.search.index import NeighborIndex
-from nearlab.search.kernels.jit import Array
 from nearlab.search.registry import BACKENDS
 from nearlab.search.threads import thread_count, thread_limit
+from nearlab.typing import Array
 
 RECALL_SAMPLE = 5000  # queries of a fold whose distances are kept
 _SINGLE_QUERIES = 16, 300

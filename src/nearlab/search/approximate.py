@@ -9,11 +9,11 @@ import numpy as np
 from nearlab.errors import InputError
 from nearlab.search.backend import Backend
 from nearlab.search.engine import Engine
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.probes import Probes, given_probes, sample_probes
 from nearlab.search.proposals import Vectors, candidates_wanted, check_proposed, verify_proposals
 from nearlab.search.tuning import EffortRange, Tuner
+from nearlab.typing import Array
 
 EXACT = 0  # the effort that stands for "exact search answers instead"
 _MOST_PROBES, _MOST_GIVEN = 2000, 5000

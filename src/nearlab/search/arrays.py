@@ -8,10 +8,10 @@ import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.search.kernels.distance import Rows
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.rows import value_range
 from nearlab.search.threads import in_pieces
+from nearlab.typing import Array
 
 LARGEST_VALUE = 1e300  # leaves room for a sum over the columns
 MOST_COLUMNS = 10_000_000

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import METRICS
 from nearlab.search.proposals import Vectors
 from nearlab.search.tuning import EffortRange, Proposer
+from nearlab.typing import Array
 
 # (k, recall, a first guess or None, most probes) to the least effort that reaches the recall, or None
 EffortTrial = Callable[[int, float, int | None, int], int | None]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.arrays import as_rows
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.rows import expand, list_members, number_points
+from nearlab.typing import Array
 
 _NO_ROWS = np.empty(0, np.int64)
 

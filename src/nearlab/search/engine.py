@@ -9,12 +9,12 @@ import threading
 
 import numpy as np
 
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.selection import GAVE_UP, Answer
 from nearlab.search.scan import Scan, code_sizes, encode_seconds, scan_seconds
 from nearlab.search.space import Space, fill_in, new_answer, part_of
 from nearlab.search.tree import SpatialTree, build_seconds, step_seconds
+from nearlab.typing import Array
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 _ALWAYS_THIN = 4  # dimensions in which a tree needs no trial

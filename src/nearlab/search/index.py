@@ -17,7 +17,6 @@ from nearlab.search.approximate import EXACT, Approximation, choose_probes
 from nearlab.search.arrays import check_matrix, pack, unpack
 from nearlab.search.backend import Backend
 from nearlab.search.engine import Engine
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.metrics import Metric, resolve_metric
 from nearlab.search.probes import Probes
@@ -25,6 +24,7 @@ from nearlab.search.proposals import SPARE_PLACES
 from nearlab.search.recall import query_recall
 from nearlab.search.space import Space, new_answer
 from nearlab.search.threads import thread_count
+from nearlab.typing import Array
 
 DEFAULT_RECALL = 0.95
 SEARCH_PARAMETERS = ("effort", "target_recall", "n_jobs")  # those that may change without a new `fit`

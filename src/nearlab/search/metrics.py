@@ -9,9 +9,9 @@ import numpy as np
 from nearlab.errors import InputError, check_choice, check_number
 from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels.distance import project_rows
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.threads import in_pieces
+from nearlab.typing import Array
 
 METRICS = ("euclidean", "manhattan", "cosine", "mahalanobis", "minkowski", "chebyshev")
 ALIASES = {"l1": "manhattan", "cityblock": "manhattan", "l2": "euclidean"}  # scikit-learn's spellings

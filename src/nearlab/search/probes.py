@@ -13,7 +13,7 @@ import numpy as np
 
 from nearlab.search.engine import Engine
 from nearlab.search.kernels.distance import COSINE
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 FEWEST_PROBES = 50
 _LARGEST_GROUP = 128  # a larger one is a cluster, which unseen queries will fall in too

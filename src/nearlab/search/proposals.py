@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.space import Space, part_of
 from nearlab.search.threads import in_pieces
+from nearlab.typing import Array
 
 SPARE_PLACES = 2  # proposed beyond k, since float32 may misorder the last and a tie must show
 _QUERY_BLOCK = 500  # fixed, so that a library sees the same batches at any thread count

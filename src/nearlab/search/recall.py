@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.selection import TIE_TOLERANCE
+from nearlab.typing import Array
 
 
 def query_recall(found: Array, truth: Array, k: int) -> Array:

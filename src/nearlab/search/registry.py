@@ -5,9 +5,9 @@ from typing import Any
 from sklearn.base import clone
 
 from nearlab.errors import InputError, check_choice
-from nearlab.search.annoy_index import AnnoyIndex
-from nearlab.search.exact import ExactIndex
-from nearlab.search.faiss_index import FaissIndex
+from nearlab.search.backends.annoy.index import AnnoyIndex
+from nearlab.search.backends.exact import ExactIndex
+from nearlab.search.backends.faiss.index import FaissIndex
 from nearlab.search.index import NeighborIndex, UnsupportedError
 from nearlab.search.metrics import resolve_metric
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 _DOUBLE_ERROR = 64 * 2.0**-52  # relative: enough for a sum of thousands of terms
 _SINGLE_ERROR = 4 * 2.0**-23

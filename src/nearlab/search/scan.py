@@ -7,11 +7,11 @@ import numpy as np
 from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.codes import GROUP, Coding, Panels, encode_panels
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.scan import Block, scan
 from nearlab.search.kernels.selection import GAVE_UP, Answer, pool_capacity
 from nearlab.search.space import Space, new_answer, part_of
 from nearlab.search.threads import WORTH_A_THREAD, in_pieces
+from nearlab.typing import Array
 
 _BLOCK_BYTES = 400_000  # the queries in progress share the L2 cache with one panel
 _MOST_SLOTS = 240

@@ -12,9 +12,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from nearlab.errors import InputError
-from nearlab.search.kernels.jit import Array
 from nearlab.search.thread_limits import allowed_threads, cores, held_to
 from nearlab.search.thread_limits import serial_blas as serial_blas
+from nearlab.typing import Array
 
 Result = TypeVar("Result")
 

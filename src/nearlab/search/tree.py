@@ -6,12 +6,12 @@ import numpy as np
 
 from nearlab.search.arrays import as_rows, check_matrix
 from nearlab.search.kernels import tree as kernels
-from nearlab.search.kernels.jit import Array
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.selection import LARGEST_OFFER, Answer, pool_capacity
 from nearlab.search.metrics import Metric
 from nearlab.search.space import Space, fill_in, new_answer, part_of
 from nearlab.search.threads import in_pieces
+from nearlab.typing import Array
 
 _WORTH_ORDERING = 2000  # queries
 _CACHE_BYTES = 2**21

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.engine import Engine
-from nearlab.search.kernels.jit import Array
 from nearlab.search.probes import FEWEST_PROBES, Probes, outside_groups
 from nearlab.search.proposals import candidates_wanted, verify_proposals
 from nearlab.search.recall import assured_recall, query_recall
 from nearlab.search.space import new_answer
+from nearlab.typing import Array
 
 Proposer = Callable[[Array, int, int], Array]  # (vectors, count, effort) to positions
 

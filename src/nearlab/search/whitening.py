@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import row_blocks
 from nearlab.search.rounding import differ_by_rounding
 from nearlab.search.threads import in_pieces, serial_blas
+from nearlab.typing import Array
 
 _WELL_CONDITIONED = 1e-7  # of the least variance to the greatest
 # In usual deviations: from where a row can hide the others' covariance, and past which float64 cannot hold both.

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.kernels.distance import Geometry, Rows, embed
-from nearlab.search.kernels.jit import Array, inlined, kernel
+from nearlab.search.kernels.jit import inlined, kernel
 from nearlab.search.kernels.lanes import (
     WIDTH,
     largest,
@@ -32,6 +32,7 @@ from nearlab.search.kernels.lanes import (
     total,
 )
 from nearlab.search.kernels.tile import EUCLIDEAN, MANHATTAN, PANEL, REACH, SIZE, STEP
+from nearlab.typing import Array
 
 GROUP = min(PANEL, 16)  # rows encoded before they are interleaved, so that whole cache lines are written
 SAMPLE = 81  # rows that place the box; a power of three

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search.kernels.jit import Array, inlined, kernel, routine
+from nearlab.search.kernels.jit import inlined, kernel, routine
 from nearlab.search.kernels.lanes import (
     WIDTH,
     Lanes,
@@ -23,6 +23,7 @@ from nearlab.search.kernels.lanes import (
     store,
     total,
 )
+from nearlab.typing import Array
 
 NORM, COSINE, WHITENED = 0, 1, 2
 EPSILON = 2.0**-52

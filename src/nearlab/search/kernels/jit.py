@@ -13,11 +13,9 @@ from typing import Any, TypeVar, cast
 import llvmlite
 import numba
 from numba.core import caching, serialize
-from numpy.typing import NDArray
 
 from nearlab.files import replacing
 
-Array = NDArray[Any]
 Integer = Any  # Python's or NumPy's: compiled, they are the same
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nearlab.search.kernels.distance import Rows
-from nearlab.search.kernels.jit import Array, Integer, inlined, kernel
+from nearlab.search.kernels.jit import Integer, inlined, kernel
 from nearlab.search.kernels.lanes import (
     WIDTH,
     first,
@@ -18,6 +18,7 @@ from nearlab.search.kernels.lanes import (
     splat,
     total,
 )
+from nearlab.typing import Array
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearlab.search.kernels.codes import Coding, Panels, encode
 from nearlab.search.kernels.distance import Geometry, Rows
-from nearlab.search.kernels.jit import Array, inlined, kernel
+from nearlab.search.kernels.jit import inlined, kernel
 from nearlab.search.kernels.lanes import lowest_bit
 from nearlab.search.kernels.selection import (
     DUE,
@@ -22,6 +22,7 @@ from nearlab.search.kernels.selection import (
     verify,
 )
 from nearlab.search.kernels.tile import BIAS, EUCLIDEAN, HEIGHT, MINKOWSKI, REACH, SIZE, STEP, compare_tile
+from nearlab.typing import Array
 
 _WORTH_SHARPENING = 256  # bytes in a row
 

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from nearlab.search.kernels.distance import Geometry, Rows, embedded_distance, measure
-from nearlab.search.kernels.jit import Array, inlined, kernel, routine
+from nearlab.search.kernels.jit import inlined, kernel, routine
 from nearlab.search.kernels.lanes import (
     WIDTH,
     at_most,
@@ -24,6 +24,7 @@ from nearlab.search.kernels.lanes import (
     splat,
     store,
 )
+from nearlab.typing import Array
 
 TIE_TOLERANCE = 1e-10  # distances this close, relatively, differ only by rounding
 SLACK = 1.0 + 1e-8  # widens every limit past the tolerance and the rounding of a float64 sum

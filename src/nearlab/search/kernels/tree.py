@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearlab.search.kernels.distance import Geometry, Rows, embed
-from nearlab.search.kernels.jit import Array, Integer, inlined, kernel
+from nearlab.search.kernels.jit import Integer, inlined, kernel
 from nearlab.search.kernels.lanes import (
     WIDTH,
     Lanes,
@@ -30,6 +30,7 @@ from nearlab.search.kernels.lanes import (
     store,
 )
 from nearlab.search.kernels.selection import DUE, HELD, SLACK, Answer, Pool, bound_kth, open_slot, settle, verify
+from nearlab.typing import Array
 
 LEAF, SMALLEST_LEAF = 48, 8
 START, STOP, CHILD, DEPTH = range(4)  # a leaf's CHILD is 0; the second child follows the first

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from nearlab.models.cells import Text
-from nearlab.models.preprocessing import CATEGORY, NUMBER
-from nearlab.search.kernels.jit import Array
+from nearlab.tables.cells import Text
+from nearlab.typing import Array
+
+NUMBER, BOOLEAN, DATE, CATEGORY = "number", "boolean", "date", "category"
 
 ROW_NUMBER, IDENTIFIER = "row number", "identifier"
 _IDENTIFIER_WORDS = {"id", "uuid", "guid", "identifier", "rowid", "rownames"}

@@ -7,14 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearlab import InputError
-from nearlab.data import delimited, tables
-from nearlab.data.source import Layout
-from nearlab.data.tables import TableFile
-from nearlab.data.writing import write_table
-from nearlab.models.cells import Spelling, as_text, parse_numbers
-from nearlab.models.dates import parse_dates
 from nearlab.runs.problem import load_problem
-from nearlab.runs.settings import DataSettings, Settings
+from nearlab.runs.settings import Settings
+from nearlab.tables import delimited
+from nearlab.tables import files as tables
+from nearlab.tables.cells import Spelling, as_text, parse_numbers
+from nearlab.tables.dates import parse_dates
+from nearlab.tables.files import TableFile
+from nearlab.tables.settings import DataSettings
+from nearlab.tables.source import Layout
+from nearlab.tables.writing import write_table
 
 
 def read(path, target="species", **settings):

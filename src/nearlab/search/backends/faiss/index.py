@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError, suggest
-from nearlab.search import faiss_structures as structures
 from nearlab.search.arrays import pack, unpack
 from nearlab.search.backend import EffortTrial
+from nearlab.search.backends.faiss import structures
 from nearlab.search.index import NeighborIndex, UnsupportedError
-from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import Metric, Projection
 from nearlab.search.proposals import SPARE_PLACES, Vectors
 from nearlab.search.threads import serial_blas
 from nearlab.search.tuning import EffortRange, Proposer
+from nearlab.typing import Array
 
 NAMED = ("auto", "flat", "ivf", "ivfpq", "hnsw")
 _FACTORY_START = re.compile(

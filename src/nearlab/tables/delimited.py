@@ -17,10 +17,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from nearlab.data.header import find_header, usual_width
-from nearlab.data.source import Layout
 from nearlab.errors import InputError
 from nearlab.names import plain_name
+from nearlab.tables.header import find_header, usual_width
+from nearlab.tables.source import Layout
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # on equal evidence, a comma is more likely part of a number
 _PLAIN_NUMBER = re.compile(r"(-?[0-9]{1,15}(\.[0-9]*)?([eE][-+]?[0-9]+)?)?")

@@ -1,4 +1,4 @@
-"""Annoy is compiled on the user's machine, and some builds crash or answer wrongly. Run as a module, this tries one."""
+"""Annoy is compiled on the user's machine, and some builds crash or answer wrongly. Run as a script, this tries one."""
 
 import math
 import os
@@ -56,7 +56,7 @@ def _try_apart() -> subprocess.CompletedProcess[str] | None:
         return None
     try:
         finished = subprocess.run(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", __file__],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             stdin=subprocess.DEVNULL,
             capture_output=True,

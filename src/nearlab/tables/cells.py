@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 Text = Any  # a pyarrow array of trimmed strings, null where the cell is empty
 

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from nearlab.data.workbook import write_workbook
 from nearlab.errors import InputError
 from nearlab.files import replacing
-from nearlab.models.cells import as_strings
+from nearlab.tables.cells import as_strings
+from nearlab.tables.workbook import write_workbook
 
 WORKBOOK = ".xlsx"
 _ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq", WORKBOOK)

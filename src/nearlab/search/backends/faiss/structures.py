@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 # With other norms, FAISS's coded indexes rank by the wrong metric or abort the process.
 ANY_NORM = re.compile(r"Flat|IVF\d+,Flat|HNSW\d+(,Flat)?")

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from nearlab.data.delimited import DelimitedFile
-from nearlab.data.header import Header, find_header
-from nearlab.data.source import EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout, reading
 from nearlab.errors import InputError, check_choice
 from nearlab.names import plain_name
-from nearlab.search.kernels.jit import Array
+from nearlab.tables.delimited import DelimitedFile
+from nearlab.tables.header import Header, find_header
+from nearlab.tables.source import EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout, reading
+from nearlab.typing import Array
 
 _WORTH_TYPING = 2**20  # bytes
 

@@ -10,12 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearlab import InputError, KNNRegressor, load
-from nearlab.data import delimited, tables
-from nearlab.data.source import Layout
-from nearlab.models.cells import Spelling
 from nearlab.runs.new_rows import NewRows
 from nearlab.runs.problem import read_problem
-from nearlab.runs.settings import DataSettings, Settings
+from nearlab.runs.settings import Settings
+from nearlab.tables import delimited
+from nearlab.tables import files as tables
+from nearlab.tables.cells import Spelling
+from nearlab.tables.settings import DataSettings
+from nearlab.tables.source import Layout
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearlab.models.cells import (
+from nearlab.tables.cells import (
     NO_NUMBER,
     Spelling,
     Text,
@@ -15,7 +15,7 @@ from nearlab.models.cells import (
     matches,
     without_words,
 )
-from nearlab.search.kernels.jit import Array
+from nearlab.typing import Array
 
 _TIME = r"([ T,]+\d{1,2}:\d\d.*)?$"
 _YEAR_FIRST = r"^(19|20)\d\d-(0[1-9]|1[0-2])$|^\d{4}[-/.]\d{1,2}[-/.]\d{1,2}" + _TIME

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nearlab.models.cells import Spelling
-from nearlab.models.schema import infer_schema
+from nearlab.tables.cells import Spelling
+from nearlab.tables.schema import infer_schema
 
 SCATTERED = np.random.default_rng(0).choice(np.arange(2000, 90_000), 120, replace=False)
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from nearlab.data.source import Layout
 from nearlab.errors import InputError
 from nearlab.names import plain_name
+from nearlab.tables.source import Layout
 
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import check_count
-from nearlab.search.annoy_check import checked_forest_type
+from nearlab.search.backends.annoy.check import checked_forest_type
 from nearlab.search.index import NeighborIndex
-from nearlab.search.kernels.jit import Array
 from nearlab.search.metrics import Metric
 from nearlab.search.proposals import Vectors
 from nearlab.search.tuning import EffortRange
+from nearlab.typing import Array
 
 MOST_TREES = 10_000
 

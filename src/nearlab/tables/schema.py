@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearlab.errors import InputError
-from nearlab.models import cells, dates, roles
-from nearlab.models.cells import NumberStyle, Spelling, UnclearCell
-from nearlab.models.preprocessing import BOOLEAN, CATEGORY, DATE, NUMBER
 from nearlab.names import find_columns
 from nearlab.search.arrays import LARGEST_VALUE
-from nearlab.search.kernels.jit import Array
 from nearlab.search.threads import in_pieces, thread_count
+from nearlab.tables import cells, dates, roles
+from nearlab.tables.cells import NumberStyle, Spelling, UnclearCell
+from nearlab.tables.roles import BOOLEAN, CATEGORY, DATE, NUMBER
+from nearlab.typing import Array
 
 USED = (NUMBER, BOOLEAN, DATE, CATEGORY)
 _NUMBER_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal")  # as pandas names them

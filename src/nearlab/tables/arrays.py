@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 
-from nearlab.data.source import ARRAY_SUFFIXES, PARQUET_SUFFIXES, reading
-from nearlab.data.tables import is_list, list_matrix
 from nearlab.errors import InputError, suggest
-from nearlab.search.kernels.jit import Array
+from nearlab.tables.files import is_list, list_matrix
+from nearlab.tables.source import ARRAY_SUFFIXES, PARQUET_SUFFIXES, reading
+from nearlab.typing import Array
 
 _VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 

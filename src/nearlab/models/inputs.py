@@ -1,0 +1,116 @@
+"""Reading the X, y and weights that Python callers give."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from nearlab.errors import InputError
+from nearlab.models.dataset import Dataset, check_weights
+from nearlab.names import as_pandas
+from nearlab.search.arrays import check_matrix
+from nearlab.search.threads import thread_count
+from nearlab.tables.cells import Spelling, with_usual_decimal
+from nearlab.tables.schema import USED, infer_schema
+from nearlab.typing import Array
+
+
+def _as_array(X: Any) -> Array:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X
+    return check_array(X, ensure_all_finite=False)
+
+
+def read_features(X: Any, features: Sequence[str] | None, n_jobs: int | None) -> Dataset:
+    """A private copy of X, without targets."""
+    if not isinstance(X := as_pandas(X), pd.DataFrame) or X.empty:
+        if features is not None:
+            raise InputError("features names columns, so X must be a DataFrame.")
+        matrix = check_matrix(_as_array(X), "X", thread_count(n_jobs), copy=True).values
+        return Dataset(matrix, None, np.empty((len(matrix), 0)), None)
+    names = None if features is None else [features] if isinstance(features, str) else [str(name) for name in features]
+    with _in_pythons_terms():
+        schema, matrix = infer_schema(X, with_usual_decimal(Spelling(), X), names, threads=thread_count(n_jobs))
+    if left_out := [f"{c.name!r} ({c.role})" for c in schema.columns if c.role not in (*USED, "constant")]:
+        message = f"Left out of the features: {', '.join(left_out)}. features=['*', name] brings one back."
+        warnings.warn(message, stacklevel=4)
+    return Dataset(matrix, schema, np.empty((len(matrix), 0)), None, input_names=tuple(X.columns))
+
+
+@contextmanager
+def _in_pythons_terms() -> Iterator[None]:
+    """The command line's keys are no help to a caller who has the DataFrame."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error).replace("data.features", "features")
+        raise InputError(re.sub(r"(Correct it, or s|S)et data\..*", "Convert the column first.", message)) from None
+
+
+def _outputs(y: Any, classify: bool) -> list[Array]:
+    """Pandas' columns keep their own types, which one array of them all would lose."""
+    if classify and isinstance(y, pd.Series | pd.DataFrame):
+        return [column.to_numpy() for _, column in pd.DataFrame(y).items()]
+    values = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, ensure_all_finite=False)
+    return list(values.reshape(len(values), -1).T)
+
+
+def read_dataset(X: Any, y: Any, sample_weight: Any, classify: bool, features: Any, n_jobs: Any) -> Dataset:
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    dataset, outputs = read_features(X, features, n_jobs), _outputs(y, classify)
+    for values in outputs:
+        if len(values) != len(dataset):
+            raise InputError(f"X has {len(dataset)} rows, but y has {len(values)}.")
+        if (missing := ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)).any():
+            raise InputError(f"y is missing, NaN or infinity in row {np.argmax(missing)}.")
+    dataset = replace(dataset, weights=check_weights(sample_weight, len(dataset)))
+    if not classify:
+        return replace(dataset, targets=np.column_stack(outputs), column_target=np.asarray(y).ndim == 2)
+    if len(outputs) == 1:
+        column_or_1d(y, warn=True)
+    codes, classes = [], []
+    for values in outputs:
+        code, labels = pd.factorize(values, sort=True)
+        check_classification_targets(np.tile(labels, 3))  # distinct labels alone would look like a regression
+        codes.append(code)
+        classes.append(np.asarray(labels, values.dtype))
+    return replace(dataset, targets=np.column_stack(codes).astype(np.int64), classes=tuple(classes))
+
+
+def note_input(estimator: BaseEstimator, dataset: Dataset) -> None:
+    """Set the attributes by which scikit-learn knows an estimator's input."""
+    names = dataset.column_names
+    estimator.n_features_in_ = len(names) if names else dataset.matrix.shape[1]
+    vars(estimator).pop("feature_names_in_", None)
+    if names and all(isinstance(name, str) for name in names):
+        estimator.feature_names_in_ = np.array(names, object)
+
+
+def encode_rows(X: Any, dataset: Dataset, n_columns: int, estimator: str) -> Array:
+    """New rows in the columns of `dataset`, which the named estimator was fitted on."""
+    schema, X = dataset.schema, as_pandas(X)
+    if schema and isinstance(X, pd.DataFrame) and len(X):
+        with _in_pythons_terms():
+            return schema.encode(X)
+    if schema and isinstance(X, pd.DataFrame):
+        raise InputError("X has no rows.")
+    if schema and (not schema.is_plain or len(schema.used) < n_columns):
+        names, values = dataset.column_names, np.asarray(X, object)
+        if values.ndim != 2 or values.shape[1] != len(names):
+            raise InputError(f"X has shape {values.shape}. Pass a DataFrame, or rows of {len(names)} cells.")
+        return encode_rows(pd.DataFrame(values, columns=names), dataset, n_columns, estimator)
+    values = _as_array(X)
+    if values.shape[1] != n_columns:
+        raise InputError(
+            f"X has {values.shape[1]} features, but {estimator} is expecting {n_columns} features as input."
+        )
+    return values
