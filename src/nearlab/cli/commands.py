@@ -16,7 +16,7 @@ from nearlab.cli import translate
 from nearlab.cli.config import Job
 from nearlab.cli.launcher import Launcher, names_a_launcher
 from nearlab.errors import InputError, check_count
-from nearlab.models.estimators import load
+from nearlab.models import load
 from nearlab.report import terminal, wording
 from nearlab.report.record import Record
 from nearlab.runs.cluster import Cluster
@@ -27,10 +27,8 @@ from nearlab.runs.plan import make_plan, units_of
 from nearlab.runs.prediction import explain_row, write_predictions
 from nearlab.runs.problem import load_problem
 from nearlab.runs.sweep import Run, describe_problem
-from nearlab.search.threads import thread_limit
-from nearlab.tables.receipts import check_replaceable, replacing_own
-from nearlab.tables.source import existing_file
-from nearlab.tables.writing import table_format
+from nearlab.search import thread_limit
+from nearlab.tables import check_replaceable, existing_file, replacing_own, table_format
 
 
 class _CompileNotice(event.Listener):

@@ -7,6 +7,7 @@ import sys
 from typing import NoReturn
 
 from nearlab import __version__
+from nearlab.cli.errors import worded
 from nearlab.errors import InputError, suggest
 
 COMMANDS = ("sweep", "recall", "predict", "explain")
@@ -104,7 +105,7 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         return _run(sys.argv[1:] if arguments is None else arguments)
     except InputError as error:
-        message, status = str(error), 2
+        message, status = worded(error), 2
     except KeyboardInterrupt as error:
         message, status = " ".join(["Stopped.", *getattr(error, "__notes__", [])]), 130
     except BrokenPipeError:

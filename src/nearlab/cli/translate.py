@@ -9,9 +9,7 @@ from nearlab.errors import InputError, check_choice, check_count
 from nearlab.evaluation.folds import Scheme
 from nearlab.evaluation.grid import Axes
 from nearlab.runs.settings import Settings
-from nearlab.tables.cells import Spelling
-from nearlab.tables.settings import DataSettings
-from nearlab.tables.source import Layout
+from nearlab.tables import DataSettings, Layout, Spelling
 
 Values = dict[str, Any]
 _DECIMALS = {"comma": ",", "point": ".", ",": ",", ".": "."}

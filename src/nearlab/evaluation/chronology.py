@@ -11,12 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.evaluation.trial import Trial
-from nearlab.models.dataset import Dataset
-from nearlab.models.preprocessing import Recipe
-from nearlab.models.weighting import Rule
-from nearlab.search.backends.exact import ExactIndex
-from nearlab.tables.roles import DATE, NUMBER
-from nearlab.tables.schema import Schema
+from nearlab.models import Dataset, Recipe, Rule
+from nearlab.search import ExactIndex
+from nearlab.tables import DATE, NUMBER, Schema
 from nearlab.typing import Array
 
 _TIME_WORDS = {"date", "datetime", "timestamp", "time", "year", "month", "week", "day", "epoch", "period"}

@@ -19,15 +19,20 @@ from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, direction
 from nearlab.evaluation.scoring import choose_scoring
 from nearlab.evaluation.selection import SELECTIONS, choose, fold_error, fold_mean
 from nearlab.evaluation.trial import cross_validate
-from nearlab.models.base import check_fitted, store_parameters
-from nearlab.models.dataset import Dataset
-from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor
-from nearlab.models.explain import Explanation
-from nearlab.models.inputs import note_input, read_dataset
-from nearlab.models.preprocessing import Recipe
-from nearlab.models.weighting import Rule
-from nearlab.search.index import NeighborIndex, UnsupportedError
-from nearlab.search.registry import new_index
+from nearlab.models import (
+    Dataset,
+    Explanation,
+    KNNClassifier,
+    KNNModel,
+    KNNRegressor,
+    Recipe,
+    Rule,
+    check_fitted,
+    note_input,
+    read_dataset,
+    store_parameters,
+)
+from nearlab.search import NeighborIndex, UnsupportedError, new_index
 from nearlab.typing import Array
 
 _MOST_KS = 100_000

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn import model_selection
 
 from nearlab.errors import InputError, check_choice, check_count, check_number
-from nearlab.models.dataset import Dataset
+from nearlab.models import Dataset
 from nearlab.typing import Array
 
 SCHEMES = ("auto", "kfold", "loo", "group", "time", "holdout")

@@ -10,14 +10,9 @@ import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.evaluation.selection import choose
-from nearlab.models.base import resolve_k
-from nearlab.models.dataset import Dataset
-from nearlab.models.preprocessing import Recipe
-from nearlab.models.retriever import encoded_width
-from nearlab.models.weighting import Rule
-from nearlab.search.metrics import resolve_metric, usual_name
-from nearlab.search.rounding import differ_by_rounding
-from nearlab.tables.roles import NUMBER
+from nearlab.models import Dataset, Recipe, Rule, encoded_width, resolve_k
+from nearlab.search import differ_by_rounding, resolve_metric, usual_name
+from nearlab.tables import NUMBER
 from nearlab.typing import Array
 
 MOST_CONFIGURATIONS = 200_000

@@ -1,6 +1,6 @@
 """Sums behind the classification scores, for every K at once."""
 
-from nearlab.search.kernels.jit import kernel
+from nearlab.search import kernel
 from nearlab.typing import Array
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from nearlab.evaluation.score_kernels import rank_against_others, sum_by_class
-from nearlab.models.voting import Votes
-from nearlab.search.threads import in_pieces
+from nearlab.models import Votes
+from nearlab.search import in_pieces
 from nearlab.typing import Array
 
 CLASSIFICATION = ("accuracy", "balanced_accuracy", "f1_macro", "roc_auc", "log_loss")

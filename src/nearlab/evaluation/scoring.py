@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.models.dataset import Dataset
+from nearlab.models import Dataset
 
 _IMBALANCE = 3  # past this ratio of two classes, accuracy rewards ignoring the smaller
 _FEWEST_ROWS = 5  # a class of fewer is more likely a misspelling than what the user is after

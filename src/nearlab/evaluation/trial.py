@@ -10,13 +10,8 @@ import numpy as np
 from nearlab.evaluation.folds import BLOCKS, Fold, resampling_blocks
 from nearlab.evaluation.scores import NEED_PROBABILITIES, Scorer, sum_over_blocks
 from nearlab.evaluation.selection import resampled_error
-from nearlab.models.dataset import Dataset
-from nearlab.models.preprocessing import Recipe
-from nearlab.models.retriever import Retriever, own_rows_among, preprocess, voting_rows
-from nearlab.models.vote_kernels import Table
-from nearlab.models.voting import Votes
-from nearlab.models.weighting import Rule
-from nearlab.search.index import Neighborhoods, NeighborIndex
+from nearlab.models import Dataset, Recipe, Retriever, Rule, Table, Votes, own_rows_among, preprocess, voting_rows
+from nearlab.search import Neighborhoods, NeighborIndex
 from nearlab.typing import Array
 
 _SHARES_AT_ONCE = 2**23

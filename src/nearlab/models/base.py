@@ -15,8 +15,7 @@ from nearlab.models.dataset import Dataset
 from nearlab.models.inputs import encode_rows, note_input
 from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, encoded_width, preprocess
-from nearlab.search.index import NeighborIndex, without_own
-from nearlab.search.registry import new_index
+from nearlab.search import NeighborIndex, new_index, without_own
 from nearlab.typing import Array
 
 INDEX_PARAMETERS = ("metric", "p", "metric_params", "algorithm", "leaf_size", "n_jobs")

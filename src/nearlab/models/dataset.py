@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.tables.schema import Schema
+from nearlab.tables import Schema
 from nearlab.typing import Array
 
 

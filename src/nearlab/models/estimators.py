@@ -18,7 +18,7 @@ from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, own_rows_among, voting_rows
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule
-from nearlab.search.index import NeighborIndex
+from nearlab.search import NeighborIndex
 from nearlab.typing import Array
 
 

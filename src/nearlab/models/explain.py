@@ -8,7 +8,7 @@ import pandas as pd
 
 from nearlab.errors import InputError
 from nearlab.models.voting import Voters, tabulate
-from nearlab.tables.roles import BOOLEAN, CATEGORY, DATE
+from nearlab.tables import BOOLEAN, CATEGORY, DATE
 from nearlab.typing import Array
 
 if TYPE_CHECKING:

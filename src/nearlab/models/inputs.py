@@ -16,10 +16,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from nearlab.errors import InputError
 from nearlab.models.dataset import Dataset, check_weights
 from nearlab.names import as_pandas
-from nearlab.search.arrays import check_matrix
-from nearlab.search.threads import thread_count
-from nearlab.tables.cells import Spelling, with_usual_decimal
-from nearlab.tables.schema import USED, infer_schema
+from nearlab.search import check_matrix, thread_count
+from nearlab.tables import USED, Spelling, infer_schema, with_usual_decimal
 from nearlab.typing import Array
 
 

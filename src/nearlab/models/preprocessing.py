@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError, check_choice, check_count
-from nearlab.search.arrays import check_matrix
-from nearlab.search.metrics import Projection
-from nearlab.search.rounding import differ_by_rounding
-from nearlab.search.threads import in_pieces, thread_count
-from nearlab.tables.roles import BOOLEAN, CATEGORY, DATE, NUMBER
+from nearlab.search import Projection, check_matrix, differ_by_rounding, in_pieces, thread_count
+from nearlab.tables import BOOLEAN, CATEGORY, DATE, NUMBER
 from nearlab.typing import Array
 
 SCALINGS = ("none", "standard", "minmax", "robust")

@@ -11,9 +11,8 @@ from nearlab.models.preprocessing import MOST_LEVELS, Preprocessor, Recipe
 from nearlab.models.vote_kernels import Table
 from nearlab.models.voting import Voters, tabulate
 from nearlab.models.weighting import Rule
-from nearlab.search.index import Neighborhoods, NeighborIndex
-from nearlab.search.threads import thread_count
-from nearlab.tables.roles import CATEGORY
+from nearlab.search import Neighborhoods, NeighborIndex, thread_count
+from nearlab.tables import CATEGORY
 from nearlab.typing import Array
 
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.models.explain import Explanation
-from nearlab.search.backends.exact import ExactIndex
-from nearlab.search.whitening import whitening
+from nearlab.search import ExactIndex, whitening
 from nearlab.typing import Array
 
 _POINTS = 1500

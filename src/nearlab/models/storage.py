@@ -15,10 +15,8 @@ from nearlab.files import replacing
 from nearlab.models.dataset import Dataset, Origin
 from nearlab.models.preprocessing import Preprocessor
 from nearlab.models.retriever import Retriever, voting_rows
-from nearlab.search.backends.faiss.index import has_effort
-from nearlab.search.index import DEFAULT_RECALL, NeighborIndex, OtherRowsError
-from nearlab.search.registry import backend_name, new_index
-from nearlab.tables.schema import Column, Schema
+from nearlab.search import DEFAULT_RECALL, NeighborIndex, OtherRowsError, backend_name, has_effort, new_index
+from nearlab.tables import Column, Schema
 from nearlab.typing import Array
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from nearlab.errors import check_choice
 from nearlab.models.base import NeighborsBase, check_fitted, store_parameters
 from nearlab.models.inputs import read_features
 from nearlab.models.preprocessing import Recipe
-from nearlab.search.index import NeighborIndex
+from nearlab.search import NeighborIndex
 
 
 class KNNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):

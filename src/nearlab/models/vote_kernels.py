@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search.index import Neighborhoods
-from nearlab.search.kernels.jit import inlined, kernel
-from nearlab.search.kernels.selection import TIE_TOLERANCE
+from nearlab.search import TIE_TOLERANCE, Neighborhoods, inlined, kernel
 from nearlab.typing import Array
 
 _TIED_VOTE = 1.0 - 1e-9  # sums that differ only by their order of addition

@@ -9,9 +9,7 @@ from scipy.sparse import csr_array
 
 from nearlab.models.vote_kernels import Ballots, Electorate, Table, Withheld, count_votes, gather
 from nearlab.models.weighting import Rule
-from nearlab.search.duplicates import Duplicates
-from nearlab.search.index import Neighborhoods
-from nearlab.search.threads import in_pieces
+from nearlab.search import Duplicates, Neighborhoods, in_pieces
 from nearlab.typing import Array
 
 _NONE = np.empty(0, np.int64)

@@ -13,8 +13,7 @@ from matplotlib.lines import Line2D
 
 from nearlab.errors import InputError
 from nearlab.files import replacing
-from nearlab.models.explain import Explanation
-from nearlab.models.scene import Scene, make_scene
+from nearlab.models import Explanation, Scene, make_scene
 from nearlab.report.figures import COLOURS, as_png, short, styled
 
 _OTHER = "#b5b5b5"

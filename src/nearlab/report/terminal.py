@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nearlab.models.explain import Explanation
+from nearlab.models import Explanation
 from nearlab.report import wording
 from nearlab.report.record import Record, number
 

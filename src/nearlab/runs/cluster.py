@@ -14,7 +14,7 @@ from nearlab.errors import InputError
 from nearlab.runs.plan import Unit
 from nearlab.runs.problem import Problem
 from nearlab.runs.work import Outcome
-from nearlab.search.threads import thread_limit
+from nearlab.search import thread_limit
 
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 20

@@ -1,12 +1,12 @@
 """What a plan will roughly cost, before it runs."""
 
 from nearlab.errors import InputError
-from nearlab.models.preprocessing import MOST_LEVELS, Recipe
+from nearlab.models import MOST_LEVELS, Recipe
 from nearlab.runs.memory import free_memory
 from nearlab.runs.plan import Plan, Unit
 from nearlab.runs.problem import Problem
-from nearlab.search.threads import thread_count
-from nearlab.tables.roles import CATEGORY
+from nearlab.search import thread_count
+from nearlab.tables import CATEGORY
 
 
 def _encoded_width(problem: Problem) -> int:

@@ -12,8 +12,7 @@ from nearlab.evaluation.folds import Fold
 from nearlab.evaluation.scores import NEED_PROBABILITIES, Scorer, direction
 from nearlab.evaluation.selection import bootstrap_corrected, choose, equally_good, fold_error, fold_mean
 from nearlab.evaluation.trial import cross_validate
-from nearlab.models.dataset import Dataset
-from nearlab.models.voting import Votes
+from nearlab.models import Dataset, Votes
 from nearlab.runs.folder import RunFolder
 from nearlab.runs.problem import Problem
 from nearlab.runs.results import Results

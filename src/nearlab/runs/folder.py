@@ -23,7 +23,7 @@ from nearlab.runs import result_files, unit_files
 from nearlab.runs.plan import Search, Unit
 from nearlab.runs.result_files import RESULT_FILES
 from nearlab.runs.work import Result
-from nearlab.search.threads import thread_count
+from nearlab.search import thread_count
 
 FORMAT = 1
 _LOCK = ".nearlab.lock"

@@ -4,11 +4,7 @@ from pathlib import Path
 
 from nearlab.errors import InputError
 from nearlab.runs.sources import Source, is_column_number
-from nearlab.tables import cells
-from nearlab.tables.roles import DATE
-from nearlab.tables.schema import Schema
-from nearlab.tables.settings import DataSettings
-from nearlab.tables.source import ARRAY_SUFFIXES, EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout
+from nearlab.tables import ARRAY_SUFFIXES, DATE, EXCEL_SUFFIXES, PARQUET_SUFFIXES, DataSettings, Layout, Schema, cells
 from nearlab.typing import Array
 
 _TEXT, _WORKBOOK, _PARQUET, _ARRAY = "a text file", "a workbook", "a Parquet file", "a file of arrays"

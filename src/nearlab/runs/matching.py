@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
-from nearlab.models.dataset import Dataset, Origin
+from nearlab.models import Dataset, Origin
 from nearlab.names import find_columns, plain_name
 from nearlab.runs.sources import Source, array_names, array_values
-from nearlab.tables import cells
-from nearlab.tables.schema import Column, Schema, column_spellings, number_column
+from nearlab.tables import Column, Schema, cells, column_spellings, number_column
 from nearlab.typing import Array
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(\D*)", re.DOTALL)

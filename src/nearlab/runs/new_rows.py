@@ -9,16 +9,12 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
-from nearlab.models.dataset import Dataset
+from nearlab.models import Dataset
 from nearlab.names import plain_name
 from nearlab.runs.keys import check_content_keys, check_file_keys
 from nearlab.runs.matching import Match, encoded_like, known_values, numbered_sequences, schema_of, training_names
 from nearlab.runs.sources import MOST_FOOTER_ROWS, Source, array_names, table_spelling, without_footer
-from nearlab.tables.arrays import is_array_file, read_arrays
-from nearlab.tables.files import TableFile
-from nearlab.tables.roles import CATEGORY
-from nearlab.tables.settings import DataSettings
-from nearlab.tables.source import existing_file
+from nearlab.tables import CATEGORY, DataSettings, TableFile, existing_file, is_array_file, read_arrays
 
 _FEW_COLUMNS = 10
 

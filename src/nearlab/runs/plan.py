@@ -21,13 +21,10 @@ from nearlab.evaluation.grid import (
 from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION
 from nearlab.evaluation.scoring import Scoring, choose_scoring
 from nearlab.evaluation.selection import SELECTIONS
-from nearlab.models.preprocessing import Recipe
-from nearlab.models.weighting import Rule
+from nearlab.models import Recipe, Rule
 from nearlab.runs.problem import Problem
 from nearlab.runs.settings import Settings
-from nearlab.search.index import NeighborIndex, UnsupportedError
-from nearlab.search.metrics import METRICS
-from nearlab.search.registry import BACKENDS, REFERENCE, new_index
+from nearlab.search import BACKENDS, METRICS, REFERENCE, NeighborIndex, UnsupportedError, new_index
 
 MOST_FOLD_ROWS = 20_000_000  # of folds.csv
 CURVE = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.999)

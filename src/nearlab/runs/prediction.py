@@ -8,15 +8,11 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
-from nearlab.models.estimators import KNNModel
-from nearlab.models.explain import Explanation, explain
+from nearlab.models import Explanation, KNNModel, explain
 from nearlab.runs.matching import Match
 from nearlab.runs.new_rows import NewRows
 from nearlab.runs.sources import Source
-from nearlab.tables import cells
-from nearlab.tables.roles import NUMBER
-from nearlab.tables.workbook import Quantity, check_sheet_size
-from nearlab.tables.writing import WORKBOOK, write_frames
+from nearlab.tables import NUMBER, WORKBOOK, Quantity, cells, check_sheet_size, write_frames
 from nearlab.typing import Array
 
 _CELLS_AT_ONCE = 2**23

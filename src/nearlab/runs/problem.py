@@ -14,7 +14,7 @@ import pandas as pd
 from nearlab.errors import InputError, check_count, suggest
 from nearlab.evaluation.chronology import Timeline, find_timeline, tells_time, time_columns
 from nearlab.evaluation.folds import Fold, Scheme, resampling_blocks
-from nearlab.models.dataset import Dataset, check_weights
+from nearlab.models import Dataset, check_weights
 from nearlab.names import plain_name
 from nearlab.runs.keys import check_content_keys, check_file_keys, check_label_keys, check_recall_keys
 from nearlab.runs.matching import Match, encoded_like, known_values, training_names
@@ -22,16 +22,22 @@ from nearlab.runs.settings import Settings
 from nearlab.runs.sources import Source, from_arrays, named_column, origin_of, picks_columns, read_features, read_source
 from nearlab.runs.target import Target, read_numbers, read_target, relabelled, unseen_label_notes
 from nearlab.runs.validation import choose_tuning_queries, resolve_scheme
-from nearlab.search.arrays import check_matrix
-from nearlab.search.duplicates import find_duplicates
-from nearlab.search.metrics import row_blocks
-from nearlab.tables import cells
-from nearlab.tables.arrays import Arrays
-from nearlab.tables.bundled import TASKS, bundled_table
-from nearlab.tables.roles import NUMBER
-from nearlab.tables.schema import Column, cell_error, column_spellings, encode_column, number_column, read_measure
-from nearlab.tables.settings import DataSettings
-from nearlab.tables.source import existing_file
+from nearlab.search import check_matrix, find_duplicates, row_blocks
+from nearlab.tables import (
+    NUMBER,
+    TASKS,
+    Arrays,
+    Column,
+    DataSettings,
+    bundled_table,
+    cell_error,
+    cells,
+    column_spellings,
+    encode_column,
+    existing_file,
+    number_column,
+    read_measure,
+)
 from nearlab.typing import Array
 
 _QUERY_STREAM = 0x6E6C

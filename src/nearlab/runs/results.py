@@ -9,11 +9,11 @@ import pandas as pd
 
 from nearlab.evaluation.scores import direction
 from nearlab.evaluation.selection import choose, fold_error, fold_mean, resampled_error
-from nearlab.models.weighting import Rule
+from nearlab.models import Rule
 from nearlab.runs.folder import RunFolder
 from nearlab.runs.plan import Search
 from nearlab.runs.problem import Problem
-from nearlab.search.recall import query_recall
+from nearlab.search import query_recall
 from nearlab.typing import Array
 
 ALWAYS_SHOWN = ("backend", "metric", "scaling", "weights", "k")

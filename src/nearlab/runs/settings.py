@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from nearlab.evaluation.folds import Scheme
 from nearlab.evaluation.grid import Axes
-from nearlab.tables.settings import DataSettings
+from nearlab.tables import DataSettings
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,23 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError, check_count
-from nearlab.models.dataset import Origin
+from nearlab.models import Origin
 from nearlab.names import find_columns, plain_name
-from nearlab.search.arrays import LARGEST_VALUE
-from nearlab.search.metrics import row_blocks
-from nearlab.tables import cells
-from nearlab.tables.arrays import Arrays, is_array_file, read_arrays, read_list_column
-from nearlab.tables.cells import Spelling
-from nearlab.tables.files import TableFile
-from nearlab.tables.schema import Schema, infer_schema, number_column
-from nearlab.tables.settings import DataSettings
-from nearlab.tables.source import existing_file
+from nearlab.search import LARGEST_VALUE, row_blocks
+from nearlab.tables import (
+    Arrays,
+    DataSettings,
+    Schema,
+    Spelling,
+    TableFile,
+    cells,
+    existing_file,
+    infer_schema,
+    is_array_file,
+    number_column,
+    read_arrays,
+    read_list_column,
+)
 from nearlab.typing import Array
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)

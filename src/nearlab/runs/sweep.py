@@ -10,7 +10,7 @@ import pandas as pd
 
 from nearlab.evaluation.grid import further_ks
 from nearlab.evaluation.scores import direction
-from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor
+from nearlab.models import KNNClassifier, KNNModel, KNNRegressor
 from nearlab.runs import diagnostics
 from nearlab.runs.cost import estimate_seconds
 from nearlab.runs.folder import RunFolder
@@ -20,9 +20,8 @@ from nearlab.runs.results import Results, collect, pareto_front, reference_for
 from nearlab.runs.settings import Settings
 from nearlab.runs.verdicts import verdicts
 from nearlab.runs.work import Executor, perform, run_here
-from nearlab.search.registry import BACKENDS
-from nearlab.tables.roles import CATEGORY
-from nearlab.tables.writing import write_table
+from nearlab.search import BACKENDS
+from nearlab.tables import CATEGORY, write_table
 
 HIGHER_RECALLS = (0.99, 0.999)
 RECOMMENDED_RECALL = 0.95

@@ -6,10 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError, check_choice
-from nearlab.tables import cells
-from nearlab.tables.cells import Spelling
-from nearlab.tables.roles import NUMBER
-from nearlab.tables.schema import Column, cell_error, read_measure
+from nearlab.tables import NUMBER, Column, Spelling, cell_error, cells, read_measure
 from nearlab.typing import Array
 
 TASKS = ("auto", "classification", "regression")

@@ -7,7 +7,7 @@ import numpy as np
 from nearlab.errors import InputError
 from nearlab.evaluation.chronology import Timeline, time_matters
 from nearlab.evaluation.folds import Scheme
-from nearlab.models.dataset import Dataset
+from nearlab.models import Dataset
 from nearlab.typing import Array
 
 _FEWEST_TO_SPLIT, _MOST_TUNING = 200, 2000  # queries

@@ -12,12 +12,10 @@ import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.evaluation.trial import Trial
-from nearlab.models.weighting import Rule
+from nearlab.models import Rule
 from nearlab.runs.plan import Search, Unit
 from nearlab.runs.problem import Problem
-from nearlab.search.index import NeighborIndex
-from nearlab.search.registry import BACKENDS
-from nearlab.search.threads import thread_count, thread_limit
+from nearlab.search import BACKENDS, NeighborIndex, thread_count, thread_limit
 from nearlab.typing import Array
 
 RECALL_SAMPLE = 5000  # queries of a fold whose distances are kept

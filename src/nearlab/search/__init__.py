@@ -1,1 +1,55 @@
 """Nearest-neighbour indexes: one contract, several backends."""
+
+from nearlab.search.arrays import LARGEST_VALUE, check_matrix
+from nearlab.search.backends.exact import ExactIndex
+from nearlab.search.backends.faiss.index import has_effort
+from nearlab.search.duplicates import Duplicates, find_duplicates
+from nearlab.search.index import (
+    DEFAULT_RECALL,
+    Neighborhoods,
+    NeighborIndex,
+    OtherRowsError,
+    UnsupportedError,
+    without_own,
+)
+from nearlab.search.kernels.jit import inlined, kernel
+from nearlab.search.kernels.selection import TIE_TOLERANCE
+from nearlab.search.metrics import METRICS, Projection, resolve_metric, row_blocks, usual_name
+from nearlab.search.recall import query_recall
+from nearlab.search.registry import BACKENDS, REFERENCE, backend_name, new_index
+from nearlab.search.rounding import differ_by_rounding
+from nearlab.search.threads import in_pieces, thread_count, thread_limit
+from nearlab.search.whitening import whitening
+
+__all__ = [
+    "BACKENDS",
+    "DEFAULT_RECALL",
+    "LARGEST_VALUE",
+    "METRICS",
+    "REFERENCE",
+    "TIE_TOLERANCE",
+    "Duplicates",
+    "ExactIndex",
+    "NeighborIndex",
+    "Neighborhoods",
+    "OtherRowsError",
+    "Projection",
+    "UnsupportedError",
+    "backend_name",
+    "check_matrix",
+    "differ_by_rounding",
+    "find_duplicates",
+    "has_effort",
+    "in_pieces",
+    "inlined",
+    "kernel",
+    "new_index",
+    "query_recall",
+    "resolve_metric",
+    "row_blocks",
+    "thread_count",
+    "thread_limit",
+    "usual_name",
+    "whitening",
+    "without_own",
+]

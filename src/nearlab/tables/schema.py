@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from nearlab.errors import InputError
 from nearlab.names import find_columns
-from nearlab.search.arrays import LARGEST_VALUE
-from nearlab.search.threads import in_pieces, thread_count
+from nearlab.search import LARGEST_VALUE, in_pieces, thread_count
 from nearlab.tables import cells, dates, roles
 from nearlab.tables.cells import NumberStyle, Spelling, UnclearCell
 from nearlab.tables.roles import BOOLEAN, CATEGORY, DATE, NUMBER
