@@ -1,4 +1,4 @@
-"""The four commands."""
+"""The four commands, on typed jobs."""
 
 import itertools
 import os
@@ -7,28 +7,34 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow
 from numba.core import event
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 
-from nearlab.cli import translate
-from nearlab.cli.config import Job
-from nearlab.cli.launcher import Launcher, names_a_launcher
+from nearlab.cli.jobs import Finished, SweepJob, UseJob
 from nearlab.errors import InputError, check_count
 from nearlab.models import load
 from nearlab.report import terminal, wording
 from nearlab.report.record import Record
-from nearlab.runs.cluster import Cluster
-from nearlab.runs.cost import check_memory, estimate_seconds
-from nearlab.runs.folder import RunFolder, new_run_path
-from nearlab.runs.new_rows import NewRows
-from nearlab.runs.plan import make_plan, units_of
-from nearlab.runs.prediction import explain_row, write_predictions
-from nearlab.runs.problem import load_problem
-from nearlab.runs.sweep import Run, describe_problem
+from nearlab.runs import (
+    Cluster,
+    NewRows,
+    Run,
+    RunFolder,
+    check_memory,
+    describe_problem,
+    estimate_seconds,
+    explain_row,
+    load_problem,
+    make_plan,
+    new_run_path,
+    units_of,
+    write_predictions,
+)
 from nearlab.search import thread_limit
-from nearlab.tables import check_replaceable, existing_file, replacing_own, table_format
+from nearlab.tables import check_replaceable, existing_file, replacing_own, table_format, write_table
 
 
 class _CompileNotice(event.Listener):
@@ -78,40 +84,57 @@ def _show_plan(console: Console, run: Run) -> None:
         terminal.say(console, f"Left out: {reason}.", "yellow")
 
 
-def _prepare(command: str, job: Job) -> Run:
+def _console() -> Console:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    return console
+
+
+@contextmanager
+def _session(threads: int | None) -> Iterator[Console]:
+    console = _console()
+    if threads:
+        pyarrow.set_cpu_count(threads)
+    with thread_limit(threads), event.install_listener("numba:compile", _CompileNotice(console)):
+        yield console
+
+
+def _prepare(job: SweepJob) -> Run:
     """Everything that can refuse a run, before any work."""
-    settings, out = translate.run_settings(command, job.values), translate.text(job.values, "out")
-    if translate.text(job.values, "cluster") and names_a_launcher(job.composed):
+    if job.cluster and job.launcher:
         raise InputError("cluster and hydra/launcher both say where the work runs. Give only one of them.")
-    problem = load_problem(settings)
-    plan = make_plan(settings, problem)
+    problem = load_problem(job.settings)
+    plan = make_plan(job.settings, problem)
     check_memory(plan, problem)
-    path = Path(out).expanduser() if out else new_run_path(problem.name)
-    if job.part and out:
-        if path.exists() and (path.is_file() or any(entry.is_file() for entry in path.iterdir())):
-            raise InputError(f"This command makes several runs, so out={out!r} must be new or hold only their folders.")
-        path /= job.part
-    folder = RunFolder(path)
-    folder.check(command, problem.hashes)
-    return Run(settings, problem, plan, folder)
+    folder = RunFolder(job.out or new_run_path(problem.name))
+    folder.check(job.settings.command, problem.hashes)
+    return Run(job.settings, problem, plan, folder)
 
 
-def _sweep(command: str, job: Job, arguments: list[str], console: Console) -> int:
-    run, values = _prepare(command, job), job.values
-    problem, folder = run.problem, run.folder
-    address, dry_run = translate.text(values, "cluster"), translate.flag(values, "dry_run")
-    terminal.show_data(console, describe_problem(problem))
-    _show_plan(console, run)
-    if dry_run:
-        return 0
-    with ExitStack() as stack:
-        if address:
-            run.executor = stack.enter_context(closing(Cluster(address)))
-        elif names_a_launcher(job.composed):
-            run.executor = Launcher(job.composed, folder)
-        stack.enter_context(folder.claimed(command, problem.hashes))
+def check(job: SweepJob) -> None:
+    """Raise what `sweep` would raise before any work. It reads the data, and writes nothing."""
+    with _session(job.settings.threads):
+        _prepare(job)
+
+
+def sweep(job: SweepJob, arguments: list[str], on_start: Callable[[Path], None] = lambda path: None) -> Finished:
+    """`on_start` is told the run's folder, once all checks have passed and before any work."""
+    with _session(job.settings.threads) as console, ExitStack() as stack:
+        run = _prepare(job)
+        problem, folder = run.problem, run.folder
+        terminal.show_data(console, describe_problem(problem))
+        _show_plan(console, run)
+        if job.dry_run:
+            return Finished(folder.path, {}, failed=False)
+        if job.cluster:
+            run.executor = stack.enter_context(closing(Cluster(job.cluster)))
+        elif job.launcher:
+            run.executor = job.launcher(folder)
+        stack.enter_context(folder.claimed(job.settings.command, problem.hashes))
         try:
-            folder.write_text("config.yaml", Job(values | {"out": None}, job.composed).as_yaml())
+            folder.write_text("config.yaml", job.config_yaml)
+            on_start(folder.path)
             with _progress_bar(console) as run.progress:
                 run.execute()
             from nearlab.report.page import write_report
@@ -124,71 +147,72 @@ def _sweep(command: str, job: Job, arguments: list[str], console: Console) -> in
     for original, kept in folder.moved_aside:
         terminal.say(console, f"{original.name} had been changed, so it is kept as {kept}", "yellow")
     terminal.show_run(console, record)
-    return 1 if record.failures else 0
+    return Finished(folder.path, record.best, bool(record.failures))
 
 
-def _model_file(values: translate.Values) -> Path:
-    if (given := translate.text(values, "model")) is None:
+def check_comparison(out: Path) -> None:
+    """Refuse, before any work, a folder that cannot hold several runs."""
+    if out.exists() and (out.is_file() or any(e.is_file() and e.name != "results.csv" for e in out.iterdir())):
+        raise InputError(
+            f"This command makes several runs, so out={str(out)!r} must be new or hold only their folders."
+        )
+
+
+def compare(jobs: list[SweepJob], out: Path, arguments: list[str]) -> None:
+    """One table over finished runs, whose folders are within `out`."""
+    tables = [Record(job.out).table.assign(**job.varied) for job in jobs if job.out and not job.dry_run]
+    if tables:
+        write_table(out / "results.csv", [pd.concat(tables)])
+
+
+def _model_file(job: UseJob) -> Path:
+    if job.model is None:
         raise InputError("Set model to a model file, such as model=outputs/RUN/model.nearlab.")
-    in_folder = Path(given, "model.nearlab")
-    values["model"] = str(in_folder) if in_folder.is_file() else given
-    return existing_file(values["model"])
+    in_folder = Path(job.model, "model.nearlab")
+    return existing_file(str(in_folder) if in_folder.is_file() else job.model)
 
 
-def _output(values: translate.Values, default: str) -> Path:
+def _output(job: UseJob, default: str) -> Path:
     """A default name never replaces a file."""
-    if (given := translate.text(values, "out")) is None:
+    if job.out is None:
         stem, suffix = default.split(".")
         names = (f"{stem}{f'-{number}' * (number > 1)}.{suffix}" for number in itertools.count(1))
         return Path(next(name for name in names if not os.path.lexists(name)))
-    out = Path(given).expanduser()
-    for key in ("model", "data.path"):
-        if (source := translate.text(values, key)) and out.exists() and out.samefile(existing_file(source)):
-            raise InputError(f"out={str(out)!r} is also an input. Name another file.")
+    out, inputs = (
+        Path(job.out).expanduser(),
+        [_model_file(job), *([existing_file(job.data.path)] if job.data.path else [])],
+    )
+    if out.exists() and any(map(out.samefile, inputs)):
+        raise InputError(f"out={str(out)!r} is also an input. Name another file.")
     return out
 
 
-def _predict(values: translate.Values, console: Console) -> None:
-    model_file, out = _model_file(values), _output(values, "predictions.csv")
+def predict(job: UseJob) -> Path:
+    model_file, out = _model_file(job), _output(job, "predictions.csv")
     ending = table_format(out)
     check_replaceable(out, "predictions")
-    model = load(model_file)
-    rows = NewRows(model.dataset_, translate.data_settings(values))
-    with replacing_own(out, "predictions") as file:
-        n_rows = write_predictions(model, rows, file, ending)
+    with _session(job.threads) as console:
+        model = load(model_file)
+        rows = NewRows(model.dataset_, job.data)
+        with replacing_own(out, "predictions") as file:
+            n_rows = write_predictions(model, rows, file, ending)
     for note in rows.notes:
         terminal.say(console, note, "yellow")
     terminal.say(console, f"Wrote {wording.count(n_rows, 'prediction')} to {out}")
+    return out
 
 
-def _explain(values: translate.Values, console: Console) -> None:
+def explain(job: UseJob) -> Path:
     from nearlab.report.explanation import picture_bytes, picture_format, plot_explanation
 
-    model_file, out = _model_file(values), _output(values, "explanation.png")
-    file_format, row = picture_format(out), check_count("row", values["row"], 0)
+    model_file, out = _model_file(job), _output(job, "explanation.png")
+    file_format, row = picture_format(out), check_count("row", job.row, 0)
     check_replaceable(out, "explanation")
-    model = load(model_file)
-    explanation = explain_row(model, NewRows(model.dataset_, translate.data_settings(values)), row)
-    terminal.show_explanation(console, explanation)
-    with replacing_own(out, "explanation") as file:
-        file.write(picture_bytes(plot_explanation(explanation), file_format))
+    with _session(job.threads) as console:
+        model = load(model_file)
+        explanation = explain_row(model, NewRows(model.dataset_, job.data), row)
+        terminal.show_explanation(console, explanation)
+        with replacing_own(out, "explanation") as file:
+            file.write(picture_bytes(plot_explanation(explanation), file_format))
     terminal.say(console, f"Picture: {out}")
-
-
-def run(command: str, jobs: list[Job], arguments: list[str]) -> int:
-    console, status = Console(highlight=False), 0
-    if not console.is_terminal:
-        console.width = 160
-    for job in jobs[1:]:
-        _prepare(command, job)
-    for job in jobs:
-        if threads := translate.thread_setting(job.values):
-            pyarrow.set_cpu_count(threads)
-        with thread_limit(threads), event.install_listener("numba:compile", _CompileNotice(console)):
-            if command in ("sweep", "recall"):
-                status = max(status, _sweep(command, job, arguments, console))
-            elif names_a_launcher(job.composed):
-                raise InputError(f"hydra/launcher does not apply to nearlab {command}, which runs in this process.")
-            else:
-                (_predict if command == "predict" else _explain)(job.values, console)
-    return status
+    return out

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,7 @@ class Job:
     values: dict[str, Any]  # by dotted key
     composed: DictConfig  # with Hydra's own settings
     part: str = ""  # names its folder within `out`, where one command makes several runs
+    varied: dict[str, Any] = field(default_factory=dict)
 
     def as_yaml(self, part: str = "job") -> str:
         tree = OmegaConf.create({"hydra": self.composed.hydra} if part != "job" else {})
@@ -194,8 +195,8 @@ def _is_folded(key: str) -> bool:
 
 
 def compose_jobs(command: str, overrides: list[str], config_dir: str | None) -> list[Job]:
-    named = [text for key, text in map(_split, overrides) if key == "experiment"]
-    chosen = parse_value("experiment", named[-1], list(_experiments(config_dir))) if named else None
+    experiments = [text for key, text in map(_split, overrides) if key == "experiment"]
+    chosen = parse_value("experiment", experiments[-1], list(_experiments(config_dir))) if experiments else None
     jobs = []
     for experiment in chosen if isinstance(chosen, Sweep) else [chosen]:
         job = _compose(command, overrides, experiment and str(experiment), config_dir)
@@ -207,5 +208,6 @@ def compose_jobs(command: str, overrides: list[str], config_dir: str | None) -> 
             own = dict(zip(outer, values, strict=True))
             varied = ({"experiment": experiment} if isinstance(chosen, Sweep) else {}) | own
             part = "_".join(f"{key.removesuffix('.name')}-{value}" for key, value in varied.items())
-            jobs.append(Job(job.values | own, job.composed, re.sub(r"[^\w.-]", "-", part)))
+            named = {key.removesuffix(".name"): value for key, value in varied.items()}
+            jobs.append(Job(job.values | own, job.composed, re.sub(r"[^\w.-]", "-", part), named))
     return jobs

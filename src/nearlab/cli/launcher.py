@@ -11,10 +11,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict, read_write
 
 from nearlab.cli.config import escaped, quoted
-from nearlab.runs.folder import RunFolder
-from nearlab.runs.plan import Unit
-from nearlab.runs.problem import Problem
-from nearlab.runs.work import Outcome
+from nearlab.runs import Outcome, Problem, RunFolder, Unit
 
 
 def names_a_launcher(config: DictConfig) -> bool:

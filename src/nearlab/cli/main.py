@@ -92,11 +92,11 @@ def _run(arguments: list[str]) -> int:
                 dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(threads))
             )
         gc.disable()  # the imports make a million objects, none of them garbage
-        from nearlab.cli import commands
+        from nearlab.cli import dispatch
 
         gc.freeze()
         gc.enable()
-        return commands.run(options.command, jobs, ["nearlab", *arguments])
+        return dispatch.run(options.command, jobs, ["nearlab", *arguments])
 
 
 def main(arguments: list[str] | None = None) -> int:

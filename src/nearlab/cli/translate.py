@@ -6,9 +6,9 @@ from dataclasses import fields
 from typing import Any
 
 from nearlab.errors import InputError, check_choice, check_count
-from nearlab.evaluation.folds import Scheme
-from nearlab.evaluation.grid import Axes
-from nearlab.runs.settings import Settings
+from nearlab.evaluation import Axes, BackendAxes, Scheme
+from nearlab.runs import Settings
+from nearlab.search import BACKENDS
 from nearlab.tables import DataSettings, Layout, Spelling
 
 Values = dict[str, Any]
@@ -72,6 +72,18 @@ def _check_factory_strings(indexes: tuple[Any, ...]) -> None:
         raise InputError(f"backend.index was split at its commas. Quote a factory string: \"backend.index='{whole}'\"")
 
 
+def _backends(names: tuple[str, ...], given: dict[str, tuple[Any, ...]]) -> tuple[BackendAxes, ...]:
+    kinds = {name: BACKENDS[check_choice("backend", name, BACKENDS)] for name in names}
+    for key in given:
+        if not any(key in kind.defaults() for kind in kinds.values()):
+            owners = ",".join(name for name, kind in BACKENDS.items() if key in kind.defaults())
+            raise InputError(f"No chosen backend has the key backend.{key}. It belongs to backend={owners}.")
+    return tuple(
+        BackendAxes(name, kind, {key: values for key, values in given.items() if key in kind.defaults()})
+        for name, kind in kinds.items()
+    )
+
+
 def run_settings(command: str, values: Values) -> Settings:
     keys = {"reduce": "reduce.name", "dims": "reduce.dims", "backend": "backend.name"}
     named = {field.name: keys.get(field.name, field.name) for field in fields(Axes)}
@@ -91,11 +103,12 @@ def run_settings(command: str, values: Values) -> Settings:
         if key != "backend.name"
     }
     _check_factory_strings(parameters.get("index", ()))
+    axes["backend"] = _backends(axes.get("backend", ("exact",)), parameters)
     scheme = {key.removeprefix("cv."): value for key, value in values.items() if key.startswith("cv.")}
     return Settings(
         command,
         data_settings(values),
-        Axes(**axes, backend_parameters=parameters),
+        Axes(**axes),
         Scheme(**scheme, seed=values["seed"]),
         None if values.get("score") == "auto" else values.get("score"),
         values.get("select", "best"),

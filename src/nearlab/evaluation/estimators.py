@@ -92,7 +92,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         return values
 
     def _axes(self) -> Axes:
-        swept = {name: self._axis(name) for name in ("weights", "class_weight", "metric", "scaling", "backend")}
+        swept = {name: self._axis(name) for name in ("weights", "class_weight", "metric", "scaling")}
         fixed = {name: (getattr(self, name),) for name in ("p", "ties", "epsilon", "sigma")}
         given: dict[str, Any] = {name: values for name, values in (swept | fixed).items() if values}
         return Axes(self._axis("n_neighbors"), **given, metric_params=self.metric_params)
@@ -119,7 +119,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
     def _setups(self, axes: Axes, dataset: Dataset) -> list[_Setup]:
         setups, refusal = [], None
         fixed = {name: getattr(self, name) for name in ("metric_params", "algorithm", "leaf_size", "n_jobs")}
-        for backend in axes.backend:
+        for backend in self._axis("backend") or ("exact",):
             own = axes
             if (
                 isinstance(backend, NeighborIndex)
@@ -128,7 +128,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
             ):
                 own = replace(axes, metric=(backend.metric,), p=axes.p if self.p != 2 else (backend.p,))
             for recipe, metric, p in search_spaces(own, dataset, []):
-                settings = {"backend": backend, "metric": metric, "p": p or 2}
+                settings: dict[str, Any] = {"backend": backend, "metric": metric, "p": p or 2}
                 try:
                     index = new_index(**settings, **fixed)
                     index.check_parameters()

@@ -11,7 +11,7 @@ import numpy as np
 from nearlab.errors import InputError
 from nearlab.evaluation.selection import choose
 from nearlab.models import Dataset, Recipe, Rule, encoded_width, resolve_k
-from nearlab.search import differ_by_rounding, resolve_metric, usual_name
+from nearlab.search import ExactIndex, NeighborIndex, differ_by_rounding, resolve_metric, usual_name
 from nearlab.tables import NUMBER
 from nearlab.typing import Array
 
@@ -21,6 +21,18 @@ _WIDE = 50  # numeric columns from which cosine is tried too
 _GAIN = 0.1  # standard errors: a curve that rises less from half the largest K is a plateau
 
 Parameters = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class BackendAxes:
+    """A backend, with the values to try for some of its parameters."""
+
+    name: str
+    kind: type[NeighborIndex]
+    parameters: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+
+
+EXACT = BackendAxes("exact", ExactIndex)
 
 
 @dataclass(frozen=True)
@@ -38,9 +50,12 @@ class Axes:
     scaling: tuple[str, ...] = ()
     reduce: tuple[str, ...] = ("none",)
     dims: tuple[int | None, ...] = (None,)
-    backend: tuple[Any, ...] = ("exact",)
-    backend_parameters: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    backend: tuple[BackendAxes, ...] = (EXACT,)
     metric_params: dict[str, Any] | None = None
+
+    @property
+    def tunes_a_backend(self) -> bool:
+        return any(each.kind.has_knob() and None in each.parameters.get("effort", (None,)) for each in self.backend)
 
 
 class SearchSpace(NamedTuple):

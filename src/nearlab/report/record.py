@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearlab.evaluation.scores import direction
+from nearlab.evaluation import direction
 
 SCORE_NAMES = {
     "accuracy": "accuracy",

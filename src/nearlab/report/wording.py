@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nearlab.evaluation.scores import direction
+from nearlab.evaluation import direction
 from nearlab.report.record import Record, number
 
 _CV_NAMES = {

@@ -8,10 +8,18 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from nearlab.errors import InputError
-from nearlab.evaluation.folds import Fold
-from nearlab.evaluation.scores import NEED_PROBABILITIES, Scorer, direction
-from nearlab.evaluation.selection import bootstrap_corrected, choose, equally_good, fold_error, fold_mean
-from nearlab.evaluation.trial import cross_validate
+from nearlab.evaluation import (
+    NEED_PROBABILITIES,
+    Fold,
+    Scorer,
+    bootstrap_corrected,
+    choose,
+    cross_validate,
+    direction,
+    equally_good,
+    fold_error,
+    fold_mean,
+)
 from nearlab.models import Dataset, Votes
 from nearlab.runs.folder import RunFolder
 from nearlab.runs.problem import Problem

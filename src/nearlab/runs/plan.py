@@ -7,20 +7,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from nearlab.errors import InputError, check_choice, suggest
-from nearlab.evaluation.grid import (
+from nearlab.errors import InputError, check_choice
+from nearlab.evaluation import (
+    CLASSIFICATION,
     MOST_CONFIGURATIONS,
+    REGRESSION,
+    SELECTIONS,
     Axes,
     Parameters,
+    Scoring,
     SearchSpace,
+    choose_scoring,
     combinations,
     first_ks,
     search_spaces,
     voting_rules,
 )
-from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION
-from nearlab.evaluation.scoring import Scoring, choose_scoring
-from nearlab.evaluation.selection import SELECTIONS
 from nearlab.models import Recipe, Rule
 from nearlab.runs.problem import Problem
 from nearlab.runs.settings import Settings
@@ -137,21 +139,14 @@ def _backend_parameters(name: str) -> dict[str, Any]:
 
 def _backends(settings: Settings) -> list[tuple[str, Parameters, list[Parameters]]]:
     """Each backend build, with the search parameters that reuse it."""
-    given = dict(settings.axes.backend_parameters)
-    known = {name: _backend_parameters(name) for name in settings.axes.backend}
-    for key in given:
-        if not any(key in parameters for parameters in known.values()):
-            owners = [name for name in BACKENDS if key in _backend_parameters(name)]
-            everything = {other for name in BACKENDS for other in _backend_parameters(name)}
-            hint = f"It belongs to backend={','.join(owners)}." if owners else suggest(key, everything)
-            raise InputError(f"No chosen backend has the key backend.{key}. {hint}")
-    if "target_recall" in given and None not in given.get("effort", (None,)):
-        raise InputError("A fixed backend.effort is not tuned, so backend.target_recall would do nothing.")
-    if settings.command == "recall" and "effort" not in given:
-        given.setdefault("target_recall", CURVE)
-    given.setdefault("random_state", (settings.scheme.seed,))
     builds = []
-    for name, defaults in known.items():
+    for backend in settings.axes.backend:
+        name, defaults, given = backend.name, _backend_parameters(backend.name), dict(backend.parameters)
+        if "target_recall" in given and None not in given.get("effort", (None,)):
+            raise InputError("A fixed backend.effort is not tuned, so backend.target_recall would do nothing.")
+        if settings.command == "recall" and "effort" not in given:
+            given.setdefault("target_recall", CURVE)
+        given.setdefault("random_state", (settings.scheme.seed,))
         axes = {key: given.get(key, (default,)) for key, default in defaults.items()}
         per_search = {key: axes.pop(key) for key in _PER_SEARCH if key in axes}
         # A fixed effort has no use for a target.

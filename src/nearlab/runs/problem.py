@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError, check_count, suggest
-from nearlab.evaluation.chronology import Timeline, find_timeline, tells_time, time_columns
-from nearlab.evaluation.folds import Fold, Scheme, resampling_blocks
+from nearlab.evaluation import Fold, Scheme, Timeline, find_timeline, resampling_blocks, tells_time, time_columns
 from nearlab.models import Dataset, check_weights
 from nearlab.names import plain_name
 from nearlab.runs.keys import check_content_keys, check_file_keys, check_label_keys, check_recall_keys
@@ -280,6 +279,6 @@ def load_problem(settings: Settings) -> Problem:
         dataset, groups, timeline = problem.dataset, problem.groups, problem.timeline
         problem.scheme = resolve_scheme(settings.scheme, dataset, groups, timeline, problem.notes)
         problem.folds = problem.scheme.split(dataset, groups, timeline.order if timeline else None)
-    elif problem.has_own_queries and None in settings.axes.backend_parameters.get("effort", (None,)):
+    elif problem.has_own_queries and settings.axes.tunes_a_backend:
         problem.tunes = choose_tuning_queries(len(problem.folds[0].test), settings.scheme.seed, problem.notes)
     return problem

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearlab.evaluation.scores import direction
-from nearlab.evaluation.selection import choose, fold_error, fold_mean, resampled_error
+from nearlab.evaluation import choose, direction, fold_error, fold_mean, resampled_error
 from nearlab.models import Rule
 from nearlab.runs.folder import RunFolder
 from nearlab.runs.plan import Search

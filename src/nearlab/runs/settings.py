@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from nearlab.evaluation.folds import Scheme
-from nearlab.evaluation.grid import Axes
+from nearlab.evaluation import Axes, Scheme
 from nearlab.tables import DataSettings
 
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearlab.evaluation.grid import further_ks
-from nearlab.evaluation.scores import direction
+from nearlab.evaluation import direction, further_ks
 from nearlab.models import KNNClassifier, KNNModel, KNNRegressor
 from nearlab.runs import diagnostics
 from nearlab.runs.cost import estimate_seconds
@@ -143,7 +142,7 @@ class Run:
         first, table = results.searches[0], results.table
         same = table[[s.setup.space == first.setup.space and s.ks == first.ks for s in results.searches]]
         is_exact = np.array([results.searches[row].setup.is_exact for row in same.index])
-        asked = [target for target in self.settings.axes.backend_parameters.get("target_recall", ()) if target]
+        asked = list({t for each in self.settings.axes.backend for t in each.parameters.get("target_recall", ()) if t})
         floor = asked[0] if len(asked) == 1 else RECOMMENDED_RECALL
         exact, acceptable = table.loc[same["qps"][is_exact].idxmax()], same[~is_exact & (same["recall"] >= floor)]
         found = verdicts(exact, acceptable)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nearlab.evaluation.folds import BLOCKS
+from nearlab.evaluation import BLOCKS
 from nearlab.files import replacing
 from nearlab.runs.plan import Search
 from nearlab.runs.work import RECALL_SAMPLE, Result

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.evaluation.chronology import Timeline, time_matters
-from nearlab.evaluation.folds import Scheme
+from nearlab.evaluation import Scheme, Timeline, time_matters
 from nearlab.models import Dataset
 from nearlab.typing import Array
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.evaluation.trial import Trial
+from nearlab.evaluation import Trial
 from nearlab.models import Rule
 from nearlab.runs.plan import Search, Unit
 from nearlab.runs.problem import Problem
