@@ -1,5 +1,6 @@
 """Broken builds of Annoy, played by a package of the same name."""
 
+import subprocess
 import sys
 
 import annoy
@@ -30,7 +31,7 @@ class AnnoyIndex:
         {fault}
         return found
 """
-check = annoy_check.checked_forest_type.__wrapped__
+check = annoy_check._passed_forest_type.__wrapped__
 
 
 @pytest.fixture
@@ -87,3 +88,18 @@ def test_a_python_that_cannot_start_another_checks_in_its_own_process(install, m
     monkeypatch.setattr(sys, "executable", str(tmp_path / "absent"))
     with pytest.raises(InputError, match="wrong answers"):
         check()
+
+
+def test_a_forest_is_mapped_and_freed_in_a_process_without_standard_input(tmp_path):
+    script = """
+import os
+from nearlab.search.backends.annoy.check import checked_forest_type
+
+os.close(0)
+forest = checked_forest_type()(2, "euclidean")
+forest.add_item(0, [1, 2])
+forest.build(1)
+forest.save("forest")
+forest.unload()
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0

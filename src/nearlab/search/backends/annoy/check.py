@@ -84,13 +84,24 @@ def _fault() -> str | None:
 
 
 @cache
-def checked_forest_type() -> Any:
-    """Annoy's index class, once it has found the true neighbours by both metrics."""
+def _passed_forest_type() -> Any:
     if fault := _fault():
         raise InputError(f"This build of Annoy {fault}. {_REBUILD}")
     from annoy import AnnoyIndex
 
     return AnnoyIndex
+
+
+def _occupy_descriptor_zero() -> None:
+    """Annoy takes descriptor 0 for "no file", and crashes freeing its map. Daemons and some workers have it free."""
+    if descriptor := os.open(os.devnull, os.O_RDONLY):
+        os.close(descriptor)
+
+
+def checked_forest_type() -> Any:
+    """Annoy's index class, once it has found the true neighbours by both metrics. The trial runs once."""
+    _occupy_descriptor_zero()
+    return _passed_forest_type()
 
 
 if __name__ == "__main__":
