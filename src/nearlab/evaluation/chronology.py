@@ -76,7 +76,7 @@ def _losses(dataset: Dataset, splits: list[tuple[Array, Array]], n_jobs: int | N
     for train, test in splits:
         trial = Trial(dataset.take(train), dataset.take(test), Recipe("standard"), ExactIndex(n_jobs=n_jobs), rule)
         table, truth = trial.search(ks[-1], [rule])[rule.ties][0], dataset.targets[test, 0]
-        votes = trial.retriever.voters[0].vote(table, rule, ks, None, True, 1)
+        votes = trial.retriever.counters[0].vote(table, rule, ks, None, True, 1)
         if dataset.classes:
             terms = votes.shares * (votes.shares - 2 * (votes.labels == truth[votes.owners]))
             parts.append(1 + np.add.reduceat(terms, votes.offsets[:-1], axis=1))

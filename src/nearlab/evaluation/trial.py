@@ -10,7 +10,17 @@ import numpy as np
 from nearlab.evaluation.folds import BLOCKS, Fold, resampling_blocks
 from nearlab.evaluation.scores import NEED_PROBABILITIES, Scorer, sum_over_blocks
 from nearlab.evaluation.selection import resampled_error
-from nearlab.models import Dataset, Recipe, Retriever, Rule, Table, Votes, own_rows_among, preprocess, voting_rows
+from nearlab.models import (
+    Dataset,
+    NeighborTable,
+    Recipe,
+    Retriever,
+    Rule,
+    Votes,
+    own_rows_among,
+    preprocess,
+    voting_rows,
+)
 from nearlab.search import Neighborhoods, NeighborIndex
 from nearlab.typing import Array
 
@@ -57,7 +67,7 @@ class Trial:
             yield block
             start = time.perf_counter()
 
-    def search(self, depth: int, rules: Sequence[Rule]) -> dict[str, list[Table]]:
+    def search(self, depth: int, rules: Sequence[Rule]) -> dict[str, list[NeighborTable]]:
         ties = sorted({rule.ties for rule in rules})
         blocks = self._timed(self.retriever.search(self.queries, depth, ties, self.own_rows))
         return self.retriever.tabulate(blocks, (len(self.queries), depth), ties, self.own_rows)
@@ -69,11 +79,11 @@ class Trial:
         self.search_seconds = time.perf_counter() - start
         return distances
 
-    def _scorers(self, tables: list[Table], rule: Rule, ks: Array, names: Sequence[str]) -> list[Scorer]:
+    def _scorers(self, tables: list[NeighborTable], rule: Rule, ks: Array, names: Sequence[str]) -> list[Scorer]:
         shares, scorers = bool(NEED_PROBABILITIES.intersection(names)), []
-        for voters, table, truth in zip(self.retriever.voters, tables, self.test.targets.T, strict=True):
-            votes = voters.vote(table, rule, ks, self.own_rows, shares, self.retriever.threads)
-            n_classes = 0 if voters.classes is None else len(voters.classes)
+        for counter, table, truth in zip(self.retriever.counters, tables, self.test.targets.T, strict=True):
+            votes = counter.vote(table, rule, ks, self.own_rows, shares, self.retriever.threads)
+            n_classes = 0 if counter.classes is None else len(counter.classes)
             scorers.append(Scorer(votes, truth, self.test.row_weights, n_classes, self.retriever.threads))
         if len(scorers) > 1 and list(names) == ["accuracy"]:  # as in scikit-learn, all outputs must be right
             right = np.logical_and.reduce([scorer.votes.predicted == scorer.truth for scorer in scorers])
@@ -83,7 +93,7 @@ class Trial:
 
     def score(
         self,
-        tables: dict[str, list[Table]],
+        tables: dict[str, list[NeighborTable]],
         ks: Sequence[int],
         rules: Sequence[Rule],
         names: Sequence[str],

@@ -3,12 +3,12 @@
 from nearlab.models.base import check_fitted, resolve_k, store_parameters
 from nearlab.models.dataset import Dataset, Origin, check_weights
 from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor, load
-from nearlab.models.explain import Explanation, explain
+from nearlab.models.explanation import Explanation, explain
 from nearlab.models.inputs import note_input, read_dataset
 from nearlab.models.preprocessing import MOST_LEVELS, Recipe
 from nearlab.models.retriever import Retriever, encoded_width, own_rows_among, preprocess, voting_rows
 from nearlab.models.scene import Scene, make_scene
-from nearlab.models.vote_kernels import Table
+from nearlab.models.vote_kernels import NeighborTable
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule
 
@@ -19,12 +19,12 @@ __all__ = [
     "KNNClassifier",
     "KNNModel",
     "KNNRegressor",
+    "NeighborTable",
     "Origin",
     "Recipe",
     "Retriever",
     "Rule",
     "Scene",
-    "Table",
     "Votes",
     "check_fitted",
     "check_weights",

@@ -8,8 +8,8 @@ import pandas as pd
 from nearlab.errors import InputError
 from nearlab.models.dataset import Dataset
 from nearlab.models.preprocessing import MOST_LEVELS, Preprocessor, Recipe
-from nearlab.models.vote_kernels import Table
-from nearlab.models.voting import Voters, tabulate
+from nearlab.models.vote_kernels import NeighborTable
+from nearlab.models.voting import VoteCounter, tabulate
 from nearlab.models.weighting import Rule
 from nearlab.search import Neighborhoods, NeighborIndex, thread_count
 from nearlab.tables import CATEGORY
@@ -54,8 +54,8 @@ class Retriever:
         """`index` is fitted on the preprocessed rows of `dataset`."""
         self.preprocessor, self.index = preprocessor, index
         outputs = zip(dataset.targets.T, dataset.classes or [None] * dataset.targets.shape[1], strict=True)
-        self.voters = [
-            Voters(target, classes, dataset.row_weights, index.space_.duplicates) for target, classes in outputs
+        self.counters = [
+            VoteCounter(target, classes, dataset.row_weights, index.space_.duplicates) for target, classes in outputs
         ]
 
     @property
@@ -72,8 +72,8 @@ class Retriever:
 
     def tabulate(
         self, blocks: Iterable[Neighborhoods], shape: tuple[int, int], ties: Sequence[str], own_rows: Array | None
-    ) -> dict[str, list[Table]]:
+    ) -> dict[str, list[NeighborTable]]:
         """For each tie rule, one table for each output."""
-        wanted = [(voters, rule) for rule in ties for voters in self.voters]
-        tables, each = tabulate(blocks, shape, wanted, own_rows, self.threads), len(self.voters)
+        wanted = [(counter, rule) for rule in ties for counter in self.counters]
+        tables, each = tabulate(blocks, shape, wanted, own_rows, self.threads), len(self.counters)
         return {rule: tables[position * each : (position + 1) * each] for position, rule in enumerate(ties)}

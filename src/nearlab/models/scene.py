@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.models.explain import Explanation
+from nearlab.models.explanation import Explanation
 from nearlab.search import ExactIndex, whitening
 from nearlab.typing import Array
 

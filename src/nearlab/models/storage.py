@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,14 +13,14 @@ from nearlab import __version__
 from nearlab.errors import InputError
 from nearlab.files import replacing
 from nearlab.models.dataset import Dataset, Origin
+from nearlab.models.predictor import Predictor
 from nearlab.models.preprocessing import Preprocessor
 from nearlab.models.retriever import Retriever, voting_rows
 from nearlab.search import DEFAULT_RECALL, NeighborIndex, OtherRowsError, backend_name, has_effort, new_index
 from nearlab.tables import Column, Schema
 from nearlab.typing import Array
 
-if TYPE_CHECKING:
-    from nearlab.models.estimators import KNNModel
+Model = TypeVar("Model", bound=Predictor)
 
 FORMAT = 2
 _MANIFEST = "model.json"
@@ -33,7 +33,7 @@ def _plain(value: Any) -> Any:
     raise InputError(f"{value!r} cannot be saved: a model file holds no code. Use pickle for this model.")
 
 
-def _describe_parameters(model: "KNNModel") -> dict[str, Any]:
+def _describe_parameters(model: Predictor) -> dict[str, Any]:
     parameters = model.get_params(deep=False)
     if isinstance(model.backend, NeighborIndex) and (name := backend_name(model.backend)):
         parameters["backend"] = {"name": name, "parameters": model.backend.get_params()}
@@ -44,7 +44,7 @@ def _describe_parameters(model: "KNNModel") -> dict[str, Any]:
     return parameters
 
 
-def save(model: "KNNModel", path: Path) -> None:
+def save(model: Predictor, path: Path) -> None:
     dataset, preprocessor = model.dataset_, model.retriever_.preprocessor
     index_state, index_bytes = model.index_.export()
     arrays = {name: getattr(dataset, name) for name in _DATASET_ARRAYS}
@@ -99,7 +99,7 @@ def _without_ignored(parameters: dict[str, Any]) -> None:
     parameters |= {"reduce_dims": None} if parameters["reduce"] == "none" else {}
 
 
-def _restore(manifest: dict[str, Any], arrays: dict[str, Array], kinds: Sequence[type["KNNModel"]]) -> "KNNModel":
+def _restore(manifest: dict[str, Any], arrays: dict[str, Array], kinds: Sequence[type[Model]]) -> Model:
     parameters = manifest["parameters"]
     if manifest["format"] == 1:
         _without_ignored(parameters)
@@ -140,7 +140,7 @@ def _restore(manifest: dict[str, Any], arrays: dict[str, Array], kinds: Sequence
     return model
 
 
-def load(path: Path, kinds: Sequence[type["KNNModel"]]) -> "KNNModel":
+def load(path: Path, kinds: Sequence[type[Model]]) -> Model:
     if not path.is_file():
         raise InputError(f"There is no model file at {str(path)!r}.")
     try:

@@ -15,8 +15,8 @@ from nearlab.typing import Array
 _TIED_VOTE = 1.0 - 1e-9  # sums that differ only by their order of addition
 
 
-class Ballots(NamedTuple):
-    """What each point casts: the entries starts[i]:starts[i + 1], on behalf of sizes[i] rows."""
+class PointVotes(NamedTuple):
+    """The votes of each point: the entries starts[i]:starts[i + 1], on behalf of sizes[i] rows."""
 
     starts: Array
     labels: Array
@@ -24,15 +24,15 @@ class Ballots(NamedTuple):
     sizes: Array
 
 
-class Withheld(NamedTuple):
-    """In leave-one-out, each query's own point and ballot; −1 if it has none. Otherwise empty."""
+class OwnVotes(NamedTuple):
+    """In leave-one-out, each query's own point and vote; −1 if it has none. Otherwise empty."""
 
     points: Array
     labels: Array  # (queries, entries of one row)
     weights: Array
 
 
-class Table(NamedTuple):
+class NeighborTable(NamedTuple):
     """Each query's shells, with one entry for each label in a shell."""
 
     distances: Array  # (queries, depth) of each place
@@ -42,10 +42,10 @@ class Table(NamedTuple):
     ends: Array  # of the entry's shell
 
 
-class Electorate(NamedTuple):
-    class_weights: Array
+class ClassWeights(NamedTuple):
+    weights: Array
     own_weights: Array  # the weight of a query's own class in leave-one-out, where it has one row fewer
-    class_sizes: Array
+    sizes: Array
     own_labels: Array  # empty, except in leave-one-out
 
 
@@ -54,10 +54,10 @@ def gather(
     start: int,
     stop: int,
     neighbors: Neighborhoods,
-    ballots: Ballots,
-    withheld: Withheld,
+    votes: PointVotes,
+    own_votes: OwnVotes,
     share: bool,
-    table: Table,
+    table: NeighborTable,
     last_entry: Array,
 ) -> None:
     """Fill `table` for some of a block's queries. `last_entry` has a −1 for each label."""
@@ -65,19 +65,19 @@ def gather(
     depth = table.distances.shape[1]
     for line in range(start, stop):
         query = queries[line]
-        own = withheld.points[query] if len(withheld.points) else -1
+        own = own_votes.points[query] if len(own_votes.points) else -1
         first = entry = table.spans[query, 0]
         place = rank = n_labels = 0
         while place < depth and rank < counts[line]:
             shell, end, distance = entry, place, distances[line, rank]
             while True:
                 point = points[line, rank]
-                size = ballots.sizes[point] - (point == own)
-                for cast in range(ballots.starts[point], ballots.starts[point + 1] if size else 0):
-                    label, weight = ballots.labels[cast], ballots.weights[cast]
+                size = votes.sizes[point] - (point == own)
+                for vote in range(votes.starts[point], votes.starts[point + 1] if size else 0):
+                    label, weight = votes.labels[vote], votes.weights[vote]
                     if point == own:
-                        for part in range(withheld.labels.shape[1]):
-                            weight -= withheld.weights[query, part] * (withheld.labels[query, part] == label)
+                        for part in range(own_votes.labels.shape[1]):
+                            weight -= own_votes.weights[query, part] * (own_votes.labels[query, part] == label)
                     if last_entry[label] < shell:
                         n_labels += last_entry[label] < first
                         last_entry[label], table.labels[entry], table.weights[entry] = entry, label, 0.0
@@ -115,10 +115,10 @@ def _break_tie(tally: Array, nearest: Array, labels: Array, count: int, top: flo
 @kernel
 def count_votes(
     first_query: int,
-    table: Table,
+    table: NeighborTable,
     place_weights: Array,
     ks: Array,
-    electorate: Electorate,
+    classes: ClassWeights,
     offsets: Array,
     labels_out: Array,
     shares: Array,
@@ -128,12 +128,12 @@ def count_votes(
 ) -> None:
     """Tally each K of `ks`, ascending. Query q's labels take the columns from offsets[q] on.
 
-    With `winners`, a class is elected and `shares` (if not empty) get probabilities; without, they get
+    With `winners`, a class is chosen and `shares` (if not empty) get probabilities; without, they get
     the plain tallies. Empty `place_weights` are uniform. `slot_of` has a −1 for each label.
     """
     tally, before, nearest = scratch[0], scratch[1], scratch[2]
     for query in range(len(table.spans)):
-        own = electorate.own_labels[query] if len(electorate.own_labels) else -1
+        own = classes.own_labels[query] if len(classes.own_labels) else -1
         entry, last, labels = table.spans[query, 0], table.spans[query, 1], labels_out[offsets[query] :]
         place = count = turn = 0
         while entry < last:
@@ -156,7 +156,7 @@ def count_votes(
                     continue
                 for member in range(shell, entry):
                     label = table.labels[member]
-                    factor = electorate.own_weights[label] if label == own else electorate.class_weights[label]
+                    factor = classes.own_weights[label] if label == own else classes.weights[label]
                     vote = table.weights[member] * (held / (end - shell_start)) * factor
                     tally[slot_of[label]] = before[slot_of[label]] + vote
                 if place < ks[turn]:
@@ -170,7 +170,7 @@ def count_votes(
                         total, top, second = total + vote, max(top, vote), max(second, min(top, vote))
                     tied = second >= top * _TIED_VOTE
                     if tied:
-                        winner = _break_tie(tally, nearest, labels, count, top, electorate.class_sizes, own)
+                        winner = _break_tie(tally, nearest, labels, count, top, classes.sizes, own)
                     winners[turn, first_query + query] = labels[winner]
                 if len(shares):
                     row = shares[turn, offsets[query] :]

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from nearlab.models.vote_kernels import Ballots, Electorate, Table, Withheld, count_votes, gather
+from nearlab.models.vote_kernels import ClassWeights, NeighborTable, OwnVotes, PointVotes, count_votes, gather
 from nearlab.models.weighting import Rule
 from nearlab.search import Duplicates, Neighborhoods, in_pieces
 from nearlab.typing import Array
 
 _NONE = np.empty(0, np.int64)
-_NOTHING_WITHHELD = Withheld(_NONE, np.empty((0, 0), np.int32), np.empty((0, 0)))
+_NO_OWN_VOTES = OwnVotes(_NONE, np.empty((0, 0), np.int32), np.empty((0, 0)))
 _NO_WINNERS, _NO_SHARES = np.empty((0, 0), np.int32), np.empty((0, 0))
 
 
@@ -36,8 +36,8 @@ class Votes(NamedTuple):
         return out
 
 
-class Voters:
-    """The fitted rows' votes on one output. `classes` is None in regression."""
+class VoteCounter:
+    """Counts the neighbours' votes on one output. `classes` is None in regression."""
 
     def __init__(self, target: Array, classes: Array | None, weights: Array, duplicates: Duplicates | None) -> None:
         self.classes, self.duplicates = classes, duplicates
@@ -50,61 +50,70 @@ class Voters:
         self.sizes = np.bincount(self.labels.ravel(), minlength=0 if classes is None else len(classes))
 
     @cached_property
-    def _by_row(self) -> Ballots:
+    def _by_row(self) -> PointVotes:
         n_rows, each = self.labels.shape
         starts = np.arange(0, (n_rows + 1) * each, each)
-        return Ballots(starts, self.labels.ravel(), self.weights.ravel(), np.ones(n_rows, np.int64))
+        return PointVotes(starts, self.labels.ravel(), self.weights.ravel(), np.ones(n_rows, np.int64))
 
     @cached_property
-    def _by_point(self) -> Ballots:
+    def _by_point(self) -> PointVotes:
         if self.duplicates is None:
             return self._by_row
         points = np.repeat(self.duplicates.point_of_row, self.labels.shape[1])
         summed = csr_array((self.weights.ravel(), (points, self.labels.ravel())))
         starts, labels = summed.indptr.astype(np.int64), summed.indices.astype(np.int32)
-        return Ballots(starts, labels, summed.data, np.diff(self.duplicates.starts))
+        return PointVotes(starts, labels, summed.data, np.diff(self.duplicates.starts))
 
     @cached_property
     def _most_labels(self) -> int:
         return int(np.diff(self._by_point.starts).max())
 
-    def gather(self, block: Neighborhoods, share: bool, own_rows: Array | None, table: Table, threads: int) -> Table:
+    def gather(
+        self, block: Neighborhoods, share: bool, own_rows: Array | None, table: NeighborTable, threads: int
+    ) -> NeighborTable:
         """Add a block's queries to the distances and spans of `table`, with entry arrays of their own."""
-        ballots, withheld = self._by_point if share else self._by_row, _NOTHING_WITHHELD
+        votes, own_votes = self._by_point if share else self._by_row, _NO_OWN_VOTES
         if own_rows is not None:
             points = self.duplicates.point_of_row[own_rows] if share and self.duplicates else own_rows
-            withheld = Withheld(np.where(own_rows < 0, -1, points), self.labels[own_rows], self.weights[own_rows])
+            own_votes = OwnVotes(np.where(own_rows < 0, -1, points), self.labels[own_rows], self.weights[own_rows])
         depth, n_lines = table.distances.shape[1], len(block.queries)
         room = depth * self.labels.shape[1] + min(len(self.sizes), block.points.shape[1] * self._most_labels)
         table.spans[block.queries, 0] = np.arange(0, n_lines * room, room)
         size = n_lines * room
-        table = Table(*table[:2], np.empty(size, np.int32), np.empty(size), np.empty(size, np.int32))
+        table = NeighborTable(*table[:2], np.empty(size, np.int32), np.empty(size), np.empty(size, np.int32))
 
         def work(start: int, stop: int) -> None:
-            gather(start, stop, block, ballots, withheld, share, table, np.full(len(self.sizes), -1))
+            gather(start, stop, block, votes, own_votes, share, table, np.full(len(self.sizes), -1))
 
         in_pieces(work, n_lines, n_lines * depth * 1e-8, threads)
         return table
 
-    def _electorate(self, rule: Rule, own_rows: Array | None) -> Electorate:
+    def _class_weights(self, rule: Rule, own_rows: Array | None) -> ClassWeights:
         if self.classes is None:
-            return Electorate(np.ones(2), np.ones(2), self.sizes, _NONE)
+            return ClassWeights(np.ones(2), np.ones(2), self.sizes, _NONE)
         factors = rule.class_factors(self.classes, self.sizes)
         if own_rows is None:
-            return Electorate(factors, factors, self.sizes, _NONE)
+            return ClassWeights(factors, factors, self.sizes, _NONE)
         fewer = self.sizes / np.maximum(self.sizes - 1, 1) if rule.class_weight == "balanced" else 1.0
         own_labels = np.where(own_rows < 0, -1, self.labels[own_rows, 0].astype(np.int64))
-        return Electorate(factors, factors * fewer, self.sizes, own_labels)
+        return ClassWeights(factors, factors * fewer, self.sizes, own_labels)
 
     def tally(
-        self, table: Table, rule: Rule, ks: Array, own_rows: Array | None, elect: bool, shares: bool, threads: int
+        self,
+        table: NeighborTable,
+        rule: Rule,
+        ks: Array,
+        own_rows: Array | None,
+        pick_winners: bool,
+        shares: bool,
+        threads: int,
     ) -> Votes:
-        """Winners and probabilities if `elect`, and otherwise each label's plain sum in `shares`."""
-        n_queries, electorate = len(table.spans), self._electorate(rule, own_rows)
+        """Winners and probabilities if `pick_winners`, and otherwise each label's plain sum in `shares`."""
+        n_queries, class_weights = len(table.spans), self._class_weights(rule, own_rows)
         offsets = np.zeros(n_queries + 1, np.int64)
         np.cumsum(table.spans[:, 2], out=offsets[1:])
         votes = Votes(
-            np.empty((len(ks), n_queries), np.int32) if elect else _NO_WINNERS,
+            np.empty((len(ks), n_queries), np.int32) if pick_winners else _NO_WINNERS,
             np.zeros((len(ks), offsets[-1])) if shares else _NO_SHARES,
             np.empty(offsets[-1], np.int32),
             offsets,
@@ -112,19 +121,21 @@ class Voters:
         turns = [slice(turn, turn + 1) for turn in range(len(ks))] if rule.varies_with_k else [slice(None)]
 
         def work(start: int, stop: int) -> None:
-            part = Table(table.distances[start:stop], table.spans[start:stop], *table[2:])
-            voting = electorate._replace(own_labels=electorate.own_labels[start:stop])
+            part = NeighborTable(table.distances[start:stop], table.spans[start:stop], *table[2:])
+            classes = class_weights._replace(own_labels=class_weights.own_labels[start:stop])
             scratch = np.full(len(self.sizes), -1), np.empty((3, len(self.sizes)))
             for turn in turns:
                 weights = rule.place_weights(part.distances[:, : ks[turn][-1]])
                 outputs = offsets[start:], votes.labels, votes.shares[turn], votes.predicted[turn]
-                count_votes(start, part, weights, ks[turn], voting, *outputs, *scratch)
+                count_votes(start, part, weights, ks[turn], classes, *outputs, *scratch)
 
         seconds = n_queries * (int(ks[-1]) * len(turns) + 2 * len(ks)) * 6e-9
         in_pieces(work, n_queries, seconds, 1 if callable(rule.weights) else threads, least=256)
         return votes
 
-    def vote(self, table: Table, rule: Rule, ks: Array, own_rows: Array | None, shares: bool, threads: int) -> Votes:
+    def vote(
+        self, table: NeighborTable, rule: Rule, ks: Array, own_rows: Array | None, shares: bool, threads: int
+    ) -> Votes:
         """Predictions for each K of `ks`, which ascend and go no deeper than the table."""
         if self.classes is not None:
             return self.tally(table, rule, ks, own_rows, True, shares, threads)
@@ -136,19 +147,19 @@ class Voters:
 def tabulate(
     blocks: Iterable[Neighborhoods],
     shape: tuple[int, int],
-    wanted: Sequence[tuple[Voters, str]],
+    wanted: Sequence[tuple[VoteCounter, str]],
     own_rows: Array | None,
     threads: int,
-) -> list[Table]:
-    """From one search, a (queries, depth) table for each wanted pair of voters and tie rule."""
+) -> list[NeighborTable]:
+    """From one search, a (queries, depth) table for each wanted pair of counter and tie rule."""
     n_queries, depth = shape
-    empty = [Table(np.empty(shape), np.empty((n_queries, 3), np.int64), _NONE, _NONE, _NONE) for _ in wanted]
-    parts: list[list[Table]] = [[] for _ in wanted]
+    empty = [NeighborTable(np.empty(shape), np.empty((n_queries, 3), np.int64), _NONE, _NONE, _NONE) for _ in wanted]
+    parts: list[list[NeighborTable]] = [[] for _ in wanted]
     filled = [0] * len(wanted)
     for block in blocks:
-        for position, (voters, ties) in enumerate(wanted):
-            lines = block if ties == "share" else _as_rows(block, voters.duplicates, depth + (own_rows is not None))
-            part = voters.gather(lines, ties == "share", own_rows, empty[position], threads)
+        for position, (counter, ties) in enumerate(wanted):
+            lines = block if ties == "share" else _as_rows(block, counter.duplicates, depth + (own_rows is not None))
+            part = counter.gather(lines, ties == "share", own_rows, empty[position], threads)
             if filled[position]:
                 part.spans[block.queries, :2] += filled[position]
             parts[position].append(part)
@@ -156,7 +167,7 @@ def tabulate(
     return [
         tables[0]
         if len(tables) == 1
-        else Table(*tables[0][:2], *map(np.concatenate, list(zip(*tables, strict=True))[2:]))
+        else NeighborTable(*tables[0][:2], *map(np.concatenate, list(zip(*tables, strict=True))[2:]))
         for tables in parts
     ]
 

@@ -3,6 +3,7 @@
 from nearlab.search.arrays import LARGEST_VALUE, check_matrix
 from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.backends.faiss.index import has_effort
+from nearlab.search.covariance import whitening
 from nearlab.search.duplicates import Duplicates, find_duplicates
 from nearlab.search.index import (
     DEFAULT_RECALL,
@@ -19,7 +20,6 @@ from nearlab.search.recall import query_recall
 from nearlab.search.registry import BACKENDS, REFERENCE, backend_name, new_index
 from nearlab.search.rounding import differ_by_rounding
 from nearlab.search.threads import in_pieces, thread_count, thread_limit
-from nearlab.search.whitening import whitening
 
 __all__ = [
     "BACKENDS",

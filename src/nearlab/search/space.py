@@ -8,13 +8,13 @@ import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.search.arrays import LARGEST_VALUE, Matrix, as_rows, check_matrix, padded
+from nearlab.search.covariance import given_whitening, whitening
 from nearlab.search.duplicates import Duplicates, find_duplicates, has_many_duplicates
 from nearlab.search.kernels import codes, distance, selection
 from nearlab.search.kernels.distance import Geometry
 from nearlab.search.kernels.selection import Answer, Pool
 from nearlab.search.metrics import Metric, Projection, Stretch, row_blocks
 from nearlab.search.threads import in_pieces
-from nearlab.search.whitening import given_whitening, whitening
 from nearlab.typing import Array
 
 # Whitening each difference costs columns² a candidate. Wider rows are whitened once, in float64.

@@ -1,18 +1,16 @@
 """Why a model predicts what it does for one row."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
-from nearlab.models.voting import Voters, tabulate
+from nearlab.models.predictor import Predictor
+from nearlab.models.voting import VoteCounter, tabulate
 from nearlab.tables import BOOLEAN, CATEGORY, DATE
 from nearlab.typing import Array
-
-if TYPE_CHECKING:
-    from nearlab.models.estimators import KNNModel
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,7 +20,7 @@ class Explanation:
     tally: dict[Any, float]  # each class's summed weight, largest first; empty in regression
     imputed: dict[str, Any]  # for each missing cell or unseen category, what stood in for it
     k: int
-    model: "KNNModel"
+    model: Predictor
     query: Array  # preprocessed
     positions: Array  # of the neighbours among the indexed rows
 
@@ -43,7 +41,7 @@ class Explanation:
         return lines + [f"Imputed: {name} = {value}" for name, value in self.imputed.items()]
 
 
-def _imputed(model: "KNNModel", row: Array) -> dict[str, Any]:
+def _imputed(model: Predictor, row: Array) -> dict[str, Any]:
     schema, preprocessor = model.dataset_.schema, model.retriever_.preprocessor
     fills, imputed = dict(zip(preprocessor.measures.tolist(), preprocessor.fill.tolist(), strict=False)), {}
     for position, column in enumerate(schema.used if schema else ()):
@@ -56,7 +54,7 @@ def _imputed(model: "KNNModel", row: Array) -> dict[str, Any]:
     return imputed
 
 
-def explain(model: "KNNModel", matrix: Array) -> Explanation:
+def explain(model: Predictor, matrix: Array) -> Explanation:
     if len(matrix) != 1:
         raise InputError(f"explain takes one row, not {len(matrix)}. Pass X[i : i + 1].")
     retriever, rule, k = model.retriever_, model.rule, model.n_neighbors_
@@ -64,11 +62,11 @@ def explain(model: "KNNModel", matrix: Array) -> Explanation:
     query, everyone = retriever.transform(matrix), np.arange(len(dataset))
 
     # With each row as a class of its own, the usual tally gives each row's weight.
-    voters = Voters(everyone, everyone, dataset.row_weights, retriever.index.space_.duplicates)
+    counter = VoteCounter(everyone, everyone, dataset.row_weights, retriever.index.space_.duplicates)
     blocks = retriever.search(query, model.depth_, [rule.ties], None)
-    (table,) = tabulate(blocks, (1, k), [(voters, rule.ties)], None, 1)
+    (table,) = tabulate(blocks, (1, k), [(counter, rule.ties)], None, 1)
     plain = type(rule)(rule.weights, rule.ties, None, rule.epsilon, rule.sigma)
-    votes = voters.tally(table, plain, np.array([k]), None, elect=False, shares=True, threads=1)
+    votes = counter.tally(table, plain, np.array([k]), None, pick_winners=False, shares=True, threads=1)
     rows, weights = votes.labels, votes.shares[0]
     distances = table.distances[0, np.minimum(table.ends[: len(rows)], k) - 1]
     order = np.lexsort((rows, distances))
@@ -77,7 +75,7 @@ def explain(model: "KNNModel", matrix: Array) -> Explanation:
     labels, tally = list(dataset.targets[rows].T), {}
     if dataset.classes:
         if len(labels) == 1:
-            weights = weights * rule.class_factors(dataset.classes[0], retriever.voters[0].sizes)[labels[0]]
+            weights = weights * rule.class_factors(dataset.classes[0], retriever.counters[0].sizes)[labels[0]]
         labels = [classes[codes] for classes, codes in zip(dataset.classes, labels, strict=True)]
         if len(labels) == 1:
             tally = pd.Series(weights).groupby(labels[0]).sum().sort_values(ascending=False, kind="stable").to_dict()
