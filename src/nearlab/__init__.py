@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from nearlab.search.backends.exact import ExactIndex
     from nearlab.search.backends.faiss.index import FaissIndex
     from nearlab.search.index import NeighborIndex
+    from nearlab.search.tuning import EffortRange
 
 __version__ = "0.1.0"
 __all__ = [
     "AnnoyIndex",
+    "EffortRange",
     "ExactIndex",
     "FaissIndex",
     "InputError",
@@ -33,6 +35,7 @@ __all__ = [
 # Names load on first use, so that `nearlab --help` does not wait for Numba and scikit-learn.
 _HOMES = {
     "AnnoyIndex": "search.backends.annoy.index",
+    "EffortRange": "search.tuning",
     "ExactIndex": "search.backends.exact",
     "FaissIndex": "search.backends.faiss.index",
     "InputError": "errors",

@@ -8,6 +8,7 @@ from nearlab.models.inputs import note_input, read_dataset
 from nearlab.models.preprocessing import MOST_LEVELS, Recipe
 from nearlab.models.retriever import Retriever, encoded_width, own_rows_among, preprocess, voting_rows
 from nearlab.models.scene import Scene, make_scene
+from nearlab.models.trust import UntrustedBackendError
 from nearlab.models.vote_kernels import NeighborTable
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule
@@ -25,6 +26,7 @@ __all__ = [
     "Retriever",
     "Rule",
     "Scene",
+    "UntrustedBackendError",
     "Votes",
     "check_fitted",
     "check_weights",

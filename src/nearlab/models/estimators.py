@@ -1,6 +1,6 @@
 """The classifier and the regressor."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from nearlab.models import storage
 from nearlab.models.base import store_parameters
 from nearlab.models.explanation import Explanation, explain
 from nearlab.models.predictor import Predictor
+from nearlab.models.trust import Trusted, check_trust
 from nearlab.search import NeighborIndex
 from nearlab.typing import Array
 
@@ -116,6 +117,9 @@ class KNNRegressor(RegressorMixin, KNNModel):
     """
 
 
-def load(path: str | PathLike[str]) -> KNNModel:
-    """Read a model that `save` or a sweep wrote."""
-    return storage.load(Path(path), [KNNClassifier, KNNRegressor])
+def load(path: str | PathLike[str], trust: Trusted | Iterable[Trusted] | None = None) -> KNNModel:
+    """Read a model that `save` or a sweep wrote.
+
+    A model on a user's backend needs that class, or its import path, in `trust`. Nothing else is imported.
+    """
+    return storage.load(Path(path), [KNNClassifier, KNNRegressor], check_trust(trust))
