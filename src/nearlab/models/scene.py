@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.models.explanation import Explanation
-from nearlab.search import ExactIndex, whitening
+from nearlab.search import distances_to
 from nearlab.typing import Array
 
 _POINTS = 1500
@@ -37,11 +37,8 @@ def _field(explanation: Explanation, rows: Array, shown: Array) -> Field:
     margin = np.where(high > low, 0.1 * (high - low), 1.0)
     x, y = np.linspace(low - margin, high + margin, _GRID).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-    predictions, metric = model.vote(grid)[0].predicted[0], model.index_.metric_
-    if metric.name == "mahalanobis" and metric.inverse_covariance is None:
-        distances = np.linalg.norm((grid - query) @ whitening(rows)[1], axis=1)
-    else:
-        distances = ExactIndex(**model.index_.metric_arguments).fit(query).search(grid, 1)[0]
+    predictions = model.vote(grid)[0].predicted[0]
+    distances = distances_to(query[0], grid, model.index_.metric_, rows)
     return Field(x, y, predictions.reshape(_GRID, _GRID), distances.reshape(_GRID, _GRID))
 
 

@@ -1,9 +1,8 @@
 """Nearest-neighbour indexes: one contract, several backends."""
 
-from nearlab.search.arrays import LARGEST_VALUE, check_matrix
+from nearlab.search.arrays import LARGEST_VALUE, check_matrix, row_blocks
 from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.backends.faiss.index import has_effort
-from nearlab.search.covariance import whitening
 from nearlab.search.duplicates import Duplicates, find_duplicates
 from nearlab.search.index import (
     DEFAULT_RECALL,
@@ -15,10 +14,12 @@ from nearlab.search.index import (
 )
 from nearlab.search.kernels.jit import inlined, kernel
 from nearlab.search.kernels.selection import TIE_TOLERANCE
-from nearlab.search.metrics import METRICS, Projection, resolve_metric, row_blocks, usual_name
+from nearlab.search.metrics import METRICS, find_metric, resolve_metric, usual_name
+from nearlab.search.projection import Projection
 from nearlab.search.recall import query_recall
 from nearlab.search.registry import BACKENDS, REFERENCE, backend_name, new_index
 from nearlab.search.rounding import differ_by_rounding
+from nearlab.search.space import distances_to
 from nearlab.search.threads import in_pieces, thread_count, thread_limit
 
 __all__ = [
@@ -38,7 +39,9 @@ __all__ = [
     "backend_name",
     "check_matrix",
     "differ_by_rounding",
+    "distances_to",
     "find_duplicates",
+    "find_metric",
     "has_effort",
     "in_pieces",
     "inlined",
@@ -50,6 +53,5 @@ __all__ = [
     "thread_count",
     "thread_limit",
     "usual_name",
-    "whitening",
     "without_own",
 ]

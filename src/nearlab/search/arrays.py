@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearlab.errors import InputError
+from nearlab.search import costs
 from nearlab.search.kernels.distance import Rows
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.rows import value_range
@@ -16,6 +17,7 @@ from nearlab.typing import Array
 LARGEST_VALUE = 1e300  # leaves room for a sum over the columns
 MOST_COLUMNS = 10_000_000
 MOST_ROWS = 2**31 - 1024
+_BLOCK_BYTES = 2**22
 _STORED = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
 
 
@@ -43,6 +45,11 @@ def padded(dims: int) -> int:
     return (dims // WIDTH + 2) * WIDTH
 
 
+def new_scratch(dims: int) -> Array:
+    """Room for a kernel to embed or measure one row."""
+    return np.empty((3, padded(dims + 1)))
+
+
 def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """An empty array that starts on a cache line: loads that straddle two cost double."""
     size = np.dtype(dtype).itemsize
@@ -50,6 +57,12 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
         size *= length
     memory = np.empty(size + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
+
+
+def row_blocks(values: Array) -> list[slice]:
+    """Slices of `values` whose float64 copies stay small."""
+    step = max(512, _BLOCK_BYTES // (8 * max(values.shape[1], 1)))
+    return [slice(start, start + step) for start in range(0, len(values), step)]
 
 
 def is_read_only_map(values: Any) -> bool:
@@ -98,7 +111,7 @@ def _as_bytes(given: Array, threads: int) -> Matrix | None:
                 return False
         return True
 
-    if narrow(0, min(len(given), 8)) and all(in_pieces(narrow, len(given), given.size * 4e-10, threads)):
+    if narrow(0, min(len(given), 8)) and all(in_pieces(narrow, len(given), given.size * costs.NARROW_CELL, threads)):
         return Matrix(values, float(values.min()), float(values.max()))
     return None
 
@@ -129,9 +142,8 @@ def check_matrix(data: Any, name: str, threads: int, copy: bool = False) -> Matr
 
     if len(values) <= step:
         return Matrix(values, *check(0, len(values)))
-    lows, highs = zip(
-        *in_pieces(check, len(values), values.nbytes * (4e-11 if in_place else 1.5e-10), threads), strict=True
-    )
+    seconds = values.nbytes * (costs.CHECK_BYTE if in_place else costs.COPY_BYTE)
+    lows, highs = zip(*in_pieces(check, len(values), seconds, threads), strict=True)
     return Matrix(values, min(lows), max(highs))
 
 

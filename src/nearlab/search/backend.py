@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from nearlab.search.metrics import METRICS
 from nearlab.search.proposals import Vectors
 from nearlab.search.tuning import EffortRange, Proposer
 from nearlab.typing import Array
@@ -19,7 +18,7 @@ class Backend:
     `self.metric_.p`-norm: 2 for cosine and Mahalanobis too. `propose` is called from several threads at once.
     """
 
-    metrics: ClassVar[tuple[str, ...]] = METRICS
+    supported_norms: ClassVar[tuple[float, ...] | None] = None  # the values of p that it can search by; None is all
     library: ClassVar[str | None] = None  # the package whose version serialised bytes must match
     # A graph or a tree favours its own rows. So the rows that tune it are kept out of it, and searched exactly.
     withholds_probes: ClassVar[bool] = True

@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.search.metrics import row_blocks
+from nearlab.search import costs
+from nearlab.search.arrays import row_blocks
 from nearlab.search.rounding import differ_by_rounding
 from nearlab.search.threads import in_pieces, serial_blas
 from nearlab.typing import Array
@@ -32,7 +33,7 @@ def _covariance(values: Array, scale: Array, threads: int) -> tuple[Array, Array
         return ((anchor + shift * scale) - anchor) / scale + mean, products - np.outer(sums, mean)
 
     pieces = in_pieces(
-        lambda a, b: [*map(moments, parts[a:b])], len(parts), values.size * (len(anchor) + 80) * 2e-11, threads
+        lambda a, b: [*map(moments, parts[a:b])], len(parts), costs.covariance_seconds(*values.shape), threads
     )
     (means, products), sizes = zip(*itertools.chain(*pieces), strict=True), np.array([len(part) for part in parts])
     mean = np.average(means, axis=0, weights=sizes)

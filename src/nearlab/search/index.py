@@ -13,12 +13,13 @@ from sklearn.exceptions import NotFittedError
 
 from nearlab.errors import InputError, check_count, check_number
 from nearlab.names import as_pandas, find_columns
+from nearlab.search import costs
 from nearlab.search.approximate import EXACT, Approximation, choose_probes
 from nearlab.search.arrays import check_matrix, pack, unpack
 from nearlab.search.backend import Backend
 from nearlab.search.engine import Engine
 from nearlab.search.kernels.selection import Answer
-from nearlab.search.metrics import Metric, resolve_metric
+from nearlab.search.metrics import METRICS, Metric, resolve_metric
 from nearlab.search.probes import Probes
 from nearlab.search.proposals import SPARE_PLACES
 from nearlab.search.recall import query_recall
@@ -137,18 +138,13 @@ class NeighborIndex(Backend, BaseEstimator):
         fixed = {name: value for name, value in self.get_params().items() if name not in SEARCH_PARAMETERS}
         return zlib.crc32(json.dumps(fixed, default=lambda value: getattr(value, "tolist", value.__repr__)()).encode())
 
-    @property
-    def metric_arguments(self) -> dict[str, Any]:
-        return {"metric": self.metric, "p": self.p, "metric_params": self.metric_params}
-
     def check_parameters(self) -> Metric:
         """Raise `InputError` for settings that no data could make valid."""
         thread_count(self.n_jobs)
         metric = resolve_metric(self.metric, self.p, self.metric_params)
-        if metric.name not in self.metrics:
-            raise UnsupportedError(
-                f"{type(self).__name__} cannot search by {metric.name}; it has {', '.join(self.metrics)}."
-            )
+        if self.supported_norms is not None and metric.p not in self.supported_norms:
+            others = ", ".join(name for name, other in METRICS.items() if other.p in self.supported_norms)
+            raise UnsupportedError(f"{type(self).__name__} cannot search by {metric.name}; it has {others}.")
         if self.has_knob():
             check_number("target_recall", self.target_recall, 0, 1, strict=True)
             check_count("random_state", self.random_state, 0, 2**32 - 1)
@@ -351,10 +347,7 @@ class NeighborIndex(Backend, BaseEstimator):
 
     def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
         """One thread's time to fit and search, within a small factor, for a plan's estimate."""
-        metric = self.check_parameters()
-        pair = 5e-11 + dims * 2.6e-12 * (50 if metric.name == "minkowski" else 1)
-        reached = min(n_rows, 3000 * 1.5**dims) if dims < 16 else n_rows
-        return n_rows * (dims + 100) * 1.5e-9 + n_queries * (reached * pair + k * (1.5e-7 + dims * 5e-10))
+        return costs.exact_seconds(n_rows, dims, n_queries, k, self.check_parameters().relative_cost)
 
     @property
     def nbytes(self) -> int:

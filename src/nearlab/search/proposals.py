@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError
+from nearlab.search import costs
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.space import Space, part_of
 from nearlab.search.threads import in_pieces
@@ -33,7 +34,7 @@ class Vectors:
         def convert(start: int, stop: int) -> Array:
             return self.space.as_float32(values[start:stop], is_query=False)
 
-        parts = in_pieces(convert, len(values), values.size * 2e-9, self.threads)
+        parts = in_pieces(convert, len(values), values.size * costs.FLOAT32_CELL, self.threads)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def blocks(self, positions: Array | None = None) -> Iterator[Array]:
@@ -68,4 +69,4 @@ def verify_proposals(
             block = queries[base : base + step]
             space.rerank(block, propose(block, slice(base, base + step)), part_of(answer, base, base + len(block)))
 
-    in_pieces(work, -(-len(queries) // step), len(queries) * step * 1e-5, threads)
+    in_pieces(work, -(-len(queries) // step), len(queries) * step * costs.PROPOSAL, threads)

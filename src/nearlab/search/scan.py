@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
+from nearlab.search import costs
 from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.codes import GROUP, Coding, Panels, encode_panels
 from nearlab.search.kernels.scan import Block, scan
 from nearlab.search.kernels.selection import GAVE_UP, Answer, pool_capacity
 from nearlab.search.space import Space, new_answer, part_of
-from nearlab.search.threads import WORTH_A_THREAD, in_pieces
+from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
 _BLOCK_BYTES = 400_000  # the queries in progress share the L2 cache with one panel
@@ -18,31 +19,14 @@ _MOST_SLOTS = 240
 _UNLIMITED = 2**62
 
 
-def tile_norm(p: float) -> int:
-    if p > tile.LARGEST_POWER:
-        return tile.CHEBYSHEV
-    return {1.0: tile.MANHATTAN, 2.0: tile.EUCLIDEAN}.get(p, tile.MINKOWSKI)
-
-
 def code_sizes(space: Space) -> list[int]:
     """The bytes a code may take here, coarsest first."""
-    return [size for size in (1, 2) if tile.has_product(tile_norm(space.geometry.p), size)]
-
-
-def scan_seconds(space: Space, k: int, itemsize: int) -> float:
-    """The rough cost of one query of a batch, on one thread."""
-    slowdown = (1.0, 1.2, 2.0, 25.0)[tile_norm(space.geometry.p)]
-    pair = (0.07 + 0.0022 * space.geometry.dims * itemsize * slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
-    return len(space) * pair + k * (math.log2(len(space) / k + 1) * 1.5e-8 + 1.5 * space.verify_seconds())
-
-
-def encode_seconds(space: Space) -> float:
-    return len(space) * (1.8e-8 + 5e-10 * space.geometry.dims)
+    return [size for size in (1, 2) if tile.has_product(space.tile_norm, size)]
 
 
 def choose_coding(space: Space, itemsize: int) -> Coding:
     (centre, spread), p, dims = space.location, space.geometry.p, space.geometry.dims
-    norm = tile_norm(p)
+    norm = space.tile_norm
     if norm == tile.EUCLIDEAN:  # each point has its own step, so the box only keeps float32 finite
         return Coding(norm, itemsize, p, centre, spread, -1e12, 1e12, 1.0, 1.0)
     top = 255 if itemsize == 1 else min(32767, (2**31 - 1) // dims)
@@ -79,7 +63,7 @@ class Scan:
             scratch = np.empty((GROUP, padded(self.n_words) | 16), np.int32), space.scratch()
             encode_panels(space.geometry, self.coding, space.rows, self.panels, start, stop, *scratch)
 
-        in_pieces(encode, n_panels, encode_seconds(space), threads)
+        in_pieces(encode, n_panels, space.costs.encode, threads)
 
     @property
     def nbytes(self) -> int:
@@ -101,8 +85,8 @@ class Scan:
         )
         space, capacity = self.space, pool_capacity(answer.ids.shape[1])
         pool = space.new_pool(min(lines, len(queries)), capacity)
-        # A verification costs about as much as scanning 64 rows.
-        budget = len(panels.words) * tile.PANEL // 64 + capacity // 2 if self.may_give_up else _UNLIMITED
+        affordable = len(panels.words) * tile.PANEL // costs.ROWS_SCANNED_PER_VERIFIED
+        budget = affordable + capacity // 2 if self.may_give_up else _UNLIMITED
         return scan(
             space.geometry, space.rows, as_rows(queries), self.coding, panels, block, pool, answer, budget, stop
         )
@@ -112,10 +96,10 @@ class Scan:
         stop, width = np.zeros(1, np.uint8), answer.ids.shape[1]
         tiles = min(_MOST_SLOTS, _BLOCK_BYTES // (4 * self.n_words + 24 * width)) // tile.HEIGHT
         slots = max(tiles, 4 if width < 10_000 else 1) * tile.HEIGHT
-        reading = self.panels.words.nbytes * 2e-11
-        seconds = len(queries) * scan_seconds(self.space, answer.k, self.coding.itemsize) + reading
+        reading = self.panels.words.nbytes * costs.READ_CODE_BYTE
+        seconds = len(queries) * self.space.costs.scan(answer.k, self.coding.itemsize) + reading
         few = len(queries) < 4 * tile.HEIGHT * threads and 64 * width * threads < len(self.space)
-        if threads > 1 and few and reading > WORTH_A_THREAD:
+        if threads > 1 and few and reading > costs.WORTH_A_THREAD:
             return self._share_rows(queries, answer, seconds, threads, stop)
 
         def work(start: int, end: int) -> int:

@@ -7,21 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.search.arrays import LARGEST_VALUE, Matrix, as_rows, check_matrix, padded
-from nearlab.search.covariance import given_whitening, whitening
+from nearlab.search.arrays import LARGEST_VALUE, Matrix, as_rows, check_matrix, new_scratch, padded, row_blocks
+from nearlab.search.costs import Costs
 from nearlab.search.duplicates import Duplicates, find_duplicates, has_many_duplicates
-from nearlab.search.kernels import codes, distance, selection
-from nearlab.search.kernels.distance import Geometry
+from nearlab.search.embedding import plain_embedding
+from nearlab.search.kernels import codes, distance, selection, tile
 from nearlab.search.kernels.selection import Answer, Pool
-from nearlab.search.metrics import Metric, Projection, Stretch, row_blocks
-from nearlab.search.threads import in_pieces
+from nearlab.search.metrics import Metric
 from nearlab.typing import Array
 
-# Whitening each difference costs columns² a candidate. Wider rows are whitened once, in float64.
-WIDEST_WHITENED_DIFFERENCE = 32
 _SMALL_POOL = 2**16
 _last = threading.local()
-_NOTHING, _NO_MATRIX = np.empty(0), np.empty((0, 0, 0))
 
 
 def new_answer(n_queries: int, k: int, width: int) -> Answer:
@@ -39,92 +35,64 @@ def fill_in(answer: Answer, queries: Array, part: Answer) -> None:
     answer.distances[queries], answer.ids[queries], answer.counts[queries] = part[1:]
 
 
+def _tile_norm(p: float) -> int:
+    if p > tile.LARGEST_POWER:
+        return tile.CHEBYSHEV
+    return {1.0: tile.MANHATTAN, 2.0: tile.EUCLIDEAN}.get(p, tile.MINKOWSKI)
+
+
+def _checksum(values: Array, duplicates: Duplicates | None) -> int:
+    checksum = zlib.crc32(str(values.shape).encode())
+    for block in row_blocks(values):
+        checksum = zlib.crc32(values[block].data, checksum)
+    return zlib.crc32(duplicates.point_of_row.data, checksum) if duplicates else checksum
+
+
+def _transformed(matrix: Matrix, metric: Metric, name: str, threads: int) -> Matrix:
+    if metric.transform is None:
+        return matrix
+    return check_matrix(metric.transform(matrix.values.astype(np.float64)), f"{name} under {metric.name}", threads)
+
+
 class Space:
     """Holds the distinct rows, `points`. Where duplicates are too few to matter, every row is a point."""
 
-    def __init__(self, matrix: Matrix, metric: Metric, threads: int, collapse: bool = True) -> None:
-        values = matrix.values
-        self.metric, self.low, self.high = metric, matrix.low, matrix.high
+    def __init__(
+        self, matrix: Matrix, metric: Metric, threads: int, collapse: bool = True, learn_from: Matrix | None = None
+    ) -> None:
+        """A metric that learns does so from `matrix`, unless other rows are given."""
+        self.metric, self.dtype = metric, matrix.values.dtype
+        fitted = distinct = _transformed(matrix, metric, "X", threads)
         self.duplicates: Duplicates | None = None
-        self.projection: Projection | Stretch | None = None  # from the given values to `points`
-        self.dtype, self._gain = values.dtype, 0.0
-        if collapse and has_many_duplicates(values):
-            self.duplicates = find_duplicates(values)
-            values = values[self.duplicates.first_rows]
-        self.geometry = Geometry(distance.NORM, metric.p, values.shape[1], _NOTHING, _NOTHING, _NO_MATRIX)
-        self.points = values
-        if metric.name == "cosine":
-            self._measure_lengths(threads)
-        elif metric.column_weights is not None or metric.inverse_covariance is not None:
-            self._map_as_given(threads)
-        elif metric.name == "mahalanobis":
-            self._whiten(matrix.values, threads)
-        self.rows = as_rows(self.points)
+        if collapse and has_many_duplicates(fitted.values):
+            self.duplicates = find_duplicates(fitted.values)
+            distinct = fitted._replace(values=fitted.values[self.duplicates.first_rows])
+        embedding = plain_embedding(distinct, metric.p)
+        if metric.embed is not None:
+            fitted = fitted if learn_from is None else _transformed(learn_from, metric, "X", threads)
+            embedding = metric.embed(embedding, fitted.values, threads)
+        self.points, self.geometry, self.low, self.high, self.projection, self._gain = embedding
+        if metric.transform or self.projection:  # now, since the last bits of computed points differ between CPUs
+            self.checksum = _checksum(matrix.values, None)
+        self._derive()
 
-    def _measure_lengths(self, threads: int) -> None:
-        lengths, rows = np.empty(len(self.points)), as_rows(self.points)
-        in_pieces(
-            lambda start, stop: distance.measure_lengths(rows, start, stop, lengths, self.scratch()),
-            len(lengths),
-            len(lengths) * (5e-9 + rows.dims * 2e-10),
-            threads,
-        )
-        dims = rows.dims + int(lengths.min() < distance.SHORTEST)
-        self.geometry = self.geometry._replace(kind=distance.COSINE, dims=dims, lengths=lengths)
-        self.low, self.high = -1.0, 1.0
-
-    def _whiten(self, all_rows: Array, threads: int) -> None:
-        mean, matrix = whitening(all_rows, threads)
-        projection = Projection(mean, matrix)
-        self.geometry = self.geometry._replace(dims=matrix.shape[1])
-        self.high = 2.0 * float(np.sqrt(len(all_rows)))  # no row is farther from the mean than √n
-        self.low = -self.high
-        self._gain = float(np.abs(matrix).sum(axis=0).max())
-        if len(mean) > WIDEST_WHITENED_DIFFERENCE:
-            self._project(projection, threads)
-        else:
-            self.geometry = self.geometry._replace(
-                kind=distance.WHITENED,
-                lengths=np.abs(matrix).sum(axis=1),
-                centre=projection.centre,
-                whitening=projection.blocks,
-            )
-
-    def _map_as_given(self, threads: int) -> None:
-        _, p, weights, inverse_covariance = self.metric
-        given: Array = inverse_covariance if weights is None else weights  # type: ignore[assignment]
-        if len(given) != self.geometry.dims:
-            raise InputError(f"metric_params is for {len(given)} columns, but the rows have {self.geometry.dims}.")
-        # Around a value that the column really has, offsets such as timestamps cancel exactly.
-        sample = self.points[:: 1 + len(self.points) // 256]
-        centre = np.percentile(sample, 50, axis=0, method="lower").astype(np.float64)
-        if weights is None:
-            matrix = given_whitening(given)
-            self._project(Projection(centre, matrix), threads)
-        else:
-            matrix = np.where(weights > 0, weights ** (1 / p), 0.0)[None]
-            self._project(Stretch(centre, matrix[0]), threads)
-        self._gain = float(np.abs(matrix).sum(axis=0).max())
-        _, self.low, self.high = check_matrix(self.points, "X under metric_params", threads)
-
-    def _project(self, projection: Projection | Stretch, threads: int) -> None:
-        self.checksum = self.checksum  # now, since a product's last bits differ between CPUs
-        self.projection, self.points = projection, projection(self.points, threads)
+    def _derive(self) -> None:
+        """What is not pickled."""
+        self.rows, self.tile_norm = as_rows(self.points), _tile_norm(self.geometry.p)
+        _, itemsize, columns = self.rows
+        self.costs = Costs(len(self), self.geometry.dims, columns, itemsize, self.tile_norm, self.metric.relative_cost)
 
     @cached_property
     def checksum(self) -> int:
         """Of the rows as they were given."""
-        checksum = zlib.crc32(str(self.points.shape).encode())
-        for block in row_blocks(self.points):
-            checksum = zlib.crc32(self.points[block].data, checksum)
-        return zlib.crc32(self.duplicates.point_of_row.data, checksum) if self.duplicates else checksum
+        return _checksum(self.points, self.duplicates)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "rows"}
+        return {name: value for name, value in vars(self).items() if name not in ("rows", "tile_norm", "costs")}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        self.rows = as_rows(self.points)
+        self._derive()
 
     def __len__(self) -> int:
         return len(self.points)
@@ -140,9 +108,10 @@ class Space:
 
     def check_queries(self, queries: object, columns: int, threads: int) -> Array:
         """Validated queries, in the coordinates of `points`."""
-        values, low, high = check_matrix(queries, "queries", threads)
-        if values.shape[1] != columns:
-            raise InputError(f"queries have {values.shape[1]} columns, but the index was fitted on {columns}.")
+        matrix = check_matrix(queries, "queries", threads)
+        if matrix.values.shape[1] != columns:
+            raise InputError(f"queries have {matrix.values.shape[1]} columns, but the index was fitted on {columns}.")
+        values, low, high = _transformed(matrix, self.metric, "queries", threads)
         if max(-low, high) * self._gain > LARGEST_VALUE:
             raise InputError("A query lies too far from the fitted rows for its distance to fit a float64.")
         return values if self.projection is None or not len(values) else self.projection(values, threads)
@@ -152,7 +121,7 @@ class Space:
         return (distances, points) if self.duplicates is None else self.duplicates.nearest_rows(distances, points, k)
 
     def scratch(self) -> Array:
-        return np.empty((3, padded(self.points.shape[1] + 1)))
+        return new_scratch(self.rows.dims)
 
     def new_pool(self, slots: int, capacity: int) -> Pool:
         """A thread reuses its last small pool: making one costs as much as searching for one query."""
@@ -193,7 +162,10 @@ class Space:
         pool, seen = self.new_pool(1, count + 32), np.empty(1 << (2 * count).bit_length(), np.int32)
         selection.rerank(self.geometry, self.rows, as_rows(queries), proposed, pool, answer, seen)
 
-    def verify_seconds(self) -> float:
-        """The rough cost of measuring one candidate."""
-        each = 1.5e-8 if self.metric.name == "minkowski" else 6e-11 + 6e-11 * self.rows.itemsize
-        return 1.5e-8 + self.rows.dims * each
+
+def distances_to(point: Array, others: Array, metric: Metric, fitted: Array) -> Array:
+    """From each of `others` to one point, as an index on the rows `fitted` measures."""
+    space = Space(check_matrix(point[None], "X", 1), metric, 1, False, check_matrix(fitted, "X", 1))
+    answer = new_answer(len(others), 1, 1)
+    space.rerank(space.check_queries(others, len(point), 1), np.zeros((len(others), 1), np.int64), answer)
+    return answer.distances[:, 0]

@@ -12,15 +12,12 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from nearlab.errors import InputError
+from nearlab.search.costs import LONG_PIECE, SHORT_PIECE, WORTH_A_THREAD, WORTH_WAITING
 from nearlab.search.thread_limits import allowed_threads, cores, held_to
 from nearlab.search.thread_limits import serial_blas as serial_blas
 from nearlab.typing import Array
 
 Result = TypeVar("Result")
-
-WORTH_A_THREAD = 150e-6  # seconds of work that repay waking one
-_WORTH_WAITING = 0.01  # from here on the caller only waits, so that Ctrl-C reaches it at once
-_PIECE = 0.05
 
 _limit: int | None = None
 _state = threading.local()
@@ -82,10 +79,10 @@ def in_pieces(
     """
     threads = min(threads, size, int(seconds / WORTH_A_THREAD))
     # A pool thread that waited for the pool could wait forever.
-    if (threads <= 1 and seconds < _WORTH_WAITING) or getattr(_state, "in_pool", False):
+    if (threads <= 1 and seconds < WORTH_WAITING) or getattr(_state, "in_pool", False):
         return [work(0, size)]
     threads = max(threads, 1)
-    rounds = max(min(int(seconds / threads / 1e-3), 8), int(seconds / threads / _PIECE))
+    rounds = max(min(int(seconds / threads / SHORT_PIECE), 8), int(seconds / threads / LONG_PIECE))
     n_pieces = threads * max(1, min(rounds, size // (least * threads)))
     results: list[Any] = [None] * n_pieces
     pieces, failed = iter(range(n_pieces)), threading.Event()
@@ -96,7 +93,7 @@ def in_pieces(
                 return
             results[piece] = work(size * piece // n_pieces, size * (piece + 1) // n_pieces)
 
-    joins_in = seconds < _WORTH_WAITING
+    joins_in = seconds < WORTH_WAITING
     futures = [_pool().submit(take_pieces) for _ in range(threads - joins_in)]
     try:
         if joins_in:

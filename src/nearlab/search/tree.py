@@ -4,28 +4,15 @@ import math
 
 import numpy as np
 
+from nearlab.search import costs
 from nearlab.search.arrays import as_rows, check_matrix
 from nearlab.search.kernels import tree as kernels
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.selection import LARGEST_OFFER, Answer, pool_capacity
-from nearlab.search.metrics import Metric
+from nearlab.search.metrics import resolve_metric
 from nearlab.search.space import Space, fill_in, new_answer, part_of
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
-
-_WORTH_ORDERING = 2000  # queries
-_CACHE_BYTES = 2**21
-
-
-def build_seconds(space: Space) -> float:
-    """The rough cost of building a tree, on one thread."""
-    levels = max(1.0, math.log2(len(space) / 32))
-    return len(space) * (1e-8 + (levels + 4) * (0.8 + 0.3 * space.geometry.dims) * 1e-9)
-
-
-def step_seconds(space: Space) -> float:
-    """The rough cost of one step of a search: a box, or 16 rows."""
-    return (7 + 0.55 * space.geometry.dims) * 1e-9
 
 
 class SpatialTree:
@@ -57,7 +44,7 @@ class SpatialTree:
         def fill(start: int, stop: int) -> float:
             return kernels.fill_columns(space.geometry, space.rows, tree, start, stop, space.scratch())
 
-        self.noise = max(in_pieces(fill, n, n * (8 + dims) * 1e-9, threads))
+        self.noise = max(in_pieces(fill, n, space.costs.tree_fill, threads))
         self._grow(branch_size, crown, threads)
 
     def _grow(self, branch_size: int, crown: int, threads: int) -> None:
@@ -78,16 +65,16 @@ class SpatialTree:
         tree.nodes[0] = 0, len(moves), 0, 0
         top = grow(0, 1, branch_size)
         branches = np.flatnonzero(tree.nodes[:top, kernels.CHILD] == 0).tolist()
-        n_nodes = top + sum(in_pieces(grow_branches, len(branches), build_seconds(self.space), threads))
+        n_nodes = top + sum(in_pieces(grow_branches, len(branches), self.space.costs.tree_build, threads))
         kernels.enclose(tree, 0, top, np.empty(len(tree.columns)))
         self.nbytes = tree.columns.nbytes + tree.ids.nbytes + n_nodes * (tree.boxes[0].nbytes + 16)
 
     def search(self, queries: Array, answer: Answer, threads: int) -> int:
         """Returns the steps taken."""
-        if len(queries) < _WORTH_ORDERING or self.nbytes < _CACHE_BYTES:
+        if len(queries) < costs.WORTH_ORDERING or self.nbytes < costs.CACHE_BYTES:
             return self._search(queries, answer, threads)
         # In a tree of their own the queries fall into an order in which the next needs what the last has read.
-        own = Space(check_matrix(queries, "queries", threads), Metric("euclidean", 2.0), threads, collapse=False)
+        own = Space(check_matrix(queries, "queries", threads), resolve_metric("euclidean"), threads, collapse=False)
         order, ordered = (
             SpatialTree(own, False, threads).tree.ids,
             new_answer(len(queries), answer.k, answer.ids.shape[1]),
@@ -105,6 +92,5 @@ class SpatialTree:
             scratch = np.empty((kernels.STACK, 2)), space.scratch()
             return kernels.descend(space.geometry, space.rows, rows, self.tree, self.noise, pool, part, *scratch, stop)
 
-        steps = min(len(space) / WIDTH, 20 * 1.5 ** min(space.geometry.dims, 50))
-        seconds = len(queries) * (steps * step_seconds(space) + answer.k * 3 * space.verify_seconds())
+        seconds = len(queries) * space.costs.tree_query(answer.k)
         return sum(in_pieces(work, len(queries), seconds, threads, stop=stop))

@@ -3,10 +3,11 @@
 from typing import Any
 
 from nearlab.errors import check_choice, check_count
-from nearlab.search.engine import ALGORITHMS, Engine
+from nearlab.search.engine import Engine
 from nearlab.search.index import NeighborIndex
 from nearlab.search.metrics import Metric
 from nearlab.search.space import Space
+from nearlab.search.stages import ALGORITHMS
 from nearlab.search.threads import thread_count
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import check_count
+from nearlab.search import costs
 from nearlab.search.backends.annoy.check import checked_forest_type
 from nearlab.search.index import NeighborIndex
 from nearlab.search.metrics import Metric
@@ -33,7 +34,7 @@ class AnnoyIndex(NeighborIndex):
     See `NeighborIndex` for the others. Annoy has no Chebyshev or general Minkowski distance.
     """
 
-    metrics = ("euclidean", "manhattan", "cosine", "mahalanobis")
+    supported_norms = (1, 2)
     library = "annoy"
 
     def __init__(
@@ -98,8 +99,7 @@ class AnnoyIndex(NeighborIndex):
         return EffortRange(k, guess, min(most, 2**31 - 1), precision=1.2)  # each try is slow
 
     def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
-        build = 2 * n_rows * self.n_trees * (5e-6 + dims * 5e-9)
-        return build + n_queries * (dims + 100) * (n_rows * k) ** 0.5 * 1.5e-9
+        return costs.annoy_seconds(n_rows, dims, n_queries, k, self.n_trees)
 
     def serialize(self) -> bytes:
         return np.memmap(self._file, np.uint8, "r").tobytes()

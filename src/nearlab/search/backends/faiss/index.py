@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError, suggest
+from nearlab.search import costs
 from nearlab.search.arrays import pack, unpack
 from nearlab.search.backend import EffortTrial
 from nearlab.search.backends.faiss import structures
 from nearlab.search.index import NeighborIndex, UnsupportedError
-from nearlab.search.metrics import Metric, Projection
+from nearlab.search.metrics import Metric
+from nearlab.search.projection import Projection
 from nearlab.search.proposals import SPARE_PLACES, Vectors
 from nearlab.search.threads import serial_blas
 from nearlab.search.tuning import EffortRange, Proposer
@@ -218,8 +220,7 @@ class FaissIndex(NeighborIndex):
         return self.index in NAMED
 
     def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
-        build = n_rows * (dims + 30) * (3e-8 if self.check_parameters().p == 2 else 3e-7)
-        return build + n_queries * (dims + 100 + 10 * k) * math.sqrt(n_rows) * 1.5e-10
+        return costs.faiss_seconds(n_rows, dims, n_queries, k, self.check_parameters().p)
 
     def describe(self) -> dict[str, Any]:
         shortlist = {"shortlist": self._shortlist} if self._shortlist else {}

@@ -1,0 +1,109 @@
+"""What searching costs, in rough seconds on one thread. These figures steer choices, and never change an answer."""
+
+import math
+
+from nearlab.search.kernels import tile
+from nearlab.search.kernels.lanes import WIDTH
+
+# Threads
+WORTH_A_THREAD = 150e-6  # work that repays waking one
+WORTH_WAITING = 0.01  # from here on the caller only waits, so that Ctrl-C reaches it at once
+SHORT_PIECE, LONG_PIECE = 1e-3, 0.05
+
+# Passes over rows
+CHECK_BYTE, COPY_BYTE, READ_CODE_BYTE = 4e-11, 1.5e-10, 2e-11
+NARROW_CELL, FLOAT32_CELL, PROJECT_TERM = 4e-10, 2e-9, 3e-11
+PROPOSAL = 1e-5  # for a query, times the queries in its block
+
+# Measuring
+ANY_POWER = 50.0  # a column under a general p-norm, against a plain one
+WIDEST_WHITENED_DIFFERENCE = 32  # whitening each difference costs columns²; wider rows are whitened once
+ROWS_SCANNED_PER_VERIFIED = 64
+USUAL_VERIFIED = 1.3  # rows for each neighbour, behind fine codes
+_TILE_SLOWDOWN = {tile.EUCLIDEAN: 1.0, tile.MANHATTAN: 1.2, tile.CHEBYSHEV: 2.0, tile.MINKOWSKI: 25.0}
+
+# Stages
+ALWAYS_THIN, WIDEST_TREE = 4, 200  # dimensions in which a tree needs no trial, and past which it gets none
+TREE_TRIAL_QUERIES, COARSE_TRIAL_QUERIES = 24, 12
+TREE_TRIAL_PATIENCE = 10  # scanning must have cost this many trials
+GIVING_UP = 2  # what a query that 8-bit codes give up wastes, in what they save on another
+WORTH_ORDERING, CACHE_BYTES = 2000, 2**21  # queries, and the size of tree that makes their order matter
+
+
+class Costs:
+    """For one set of points. `dims` are those of the embedding; `columns` and `itemsize`, of the stored rows."""
+
+    def __init__(self, n_points: int, dims: int, columns: int, itemsize: int, norm: int, relative_cost: float) -> None:
+        self.n_points, self.dims, self._slowdown = n_points, dims, _TILE_SLOWDOWN[norm]
+        # A dear metric is bound by arithmetic, and a plain one by memory.
+        column = 3e-10 * relative_cost if relative_cost > 1 else 6e-11 + 6e-11 * itemsize
+        self.verify = 1.5e-8 + columns * column  # one candidate
+        self.encode = n_points * (1.8e-8 + 5e-10 * dims)
+        self.tree_step = (7 + 0.55 * dims) * 1e-9  # a box, or 16 rows
+
+    def scan(self, k: int, code_size: int) -> float:
+        """One query of a batch."""
+        pair = (0.07 + 0.0022 * self.dims * code_size * self._slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
+        return self.n_points * pair + k * (math.log2(self.n_points / k + 1) * 1.5e-8 + 1.5 * self.verify)
+
+    def scan_in_batch(self, n_queries: int, k: int, code_size: int) -> float:
+        """One or two queries leave most of a tile idle."""
+        return self.scan(k, code_size) * (3 if n_queries < 3 else 1)
+
+    @property
+    def tree_fill(self) -> float:
+        return self.n_points * (8 + self.dims) * 1e-9
+
+    @property
+    def tree_build(self) -> float:
+        levels = max(1.0, math.log2(self.n_points / 32))
+        return self.n_points * (1e-8 + (levels + 4) * (0.8 + 0.3 * self.dims) * 1e-9)
+
+    def tree_query(self, k: int, steps: float | None = None) -> float:
+        """Without counted steps, a guess from the dimensions."""
+        if steps is None:
+            steps = min(self.n_points / WIDTH, 20 * 1.5 ** min(self.dims, 50))
+        return steps * self.tree_step + k * 3 * self.verify
+
+    @property
+    def trial_points(self) -> int:
+        return min(self.n_points, max(2048, self.n_points // 32))
+
+    @property
+    def tree_trial(self) -> float:
+        steps = TREE_TRIAL_QUERIES * self.trial_points / WIDTH
+        return 1e-4 + self.trial_points / self.n_points * self.tree_build + 0.5 * steps * self.tree_step
+
+    def tree_query_from_trial(self, k: int, steps: float) -> float:
+        """A search that reads the whole sample grows with the rows; one that reads little hardly does."""
+        growth = min(1.0, 0.05 + 0.8 * math.sqrt(steps / (self.trial_points / 6)))
+        return self.tree_query(k, steps / (self.trial_points / self.n_points) ** growth)
+
+
+def worth_a_coarse_trial(n_queries: int, fine_query: float) -> bool:
+    return n_queries * fine_query > 0.02 and n_queries >= 20 * COARSE_TRIAL_QUERIES
+
+
+def lengths_seconds(n_rows: int, dims: int) -> float:
+    return n_rows * (5e-9 + dims * 2e-10)
+
+
+def covariance_seconds(n_rows: int, dims: int) -> float:
+    return n_rows * dims * (dims + 80) * 2e-11
+
+
+def exact_seconds(n_rows: int, dims: int, n_queries: int, k: int, relative_cost: float) -> float:
+    """To fit and search, before any rows are seen. So are the next two."""
+    pair = 5e-11 + dims * 2.6e-12 * relative_cost
+    reached = min(n_rows, 3000 * 1.5**dims) if dims < 16 else n_rows
+    return n_rows * (dims + 100) * 1.5e-9 + n_queries * (reached * pair + k * (1.5e-7 + dims * 5e-10))
+
+
+def faiss_seconds(n_rows: int, dims: int, n_queries: int, k: int, p: float) -> float:
+    build = n_rows * (dims + 30) * (3e-8 if p == 2 else 3e-7)
+    return build + n_queries * (dims + 100 + 10 * k) * math.sqrt(n_rows) * 1.5e-10
+
+
+def annoy_seconds(n_rows: int, dims: int, n_queries: int, k: int, n_trees: int) -> float:
+    build = 2 * n_rows * n_trees * (5e-6 + dims * 5e-9)
+    return build + n_queries * (dims + 100) * (n_rows * k) ** 0.5 * 1.5e-9

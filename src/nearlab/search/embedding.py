@@ -1,0 +1,92 @@
+"""The ways to prepare rows, so that a metric becomes a plain norm between them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nearlab.errors import InputError
+from nearlab.search import costs
+from nearlab.search.arrays import Matrix, as_rows, check_matrix, new_scratch
+from nearlab.search.covariance import given_whitening, whitening
+from nearlab.search.kernels import distance
+from nearlab.search.kernels.distance import Geometry
+from nearlab.search.projection import Projection, Stretch
+from nearlab.search.threads import in_pieces
+from nearlab.typing import Array
+
+_NOTHING, _NO_MATRIX = np.empty(0), np.empty((0, 0, 0))
+
+
+class Embedding(NamedTuple):
+    points: Array  # as they are stored and measured
+    geometry: Geometry  # how kernels embed and measure them
+    low: float  # of any embedded coordinate
+    high: float
+    projection: Projection | Stretch | None = None  # from a query to the coordinates of `points`
+    gain: float = 0.0  # the most by which it can enlarge a query's values
+
+
+Embedder = Callable[[Embedding, Array, int], Embedding]  # (the plain embedding, all fitted rows, threads)
+
+
+def plain_embedding(matrix: Matrix, p: float) -> Embedding:
+    values, low, high = matrix
+    return Embedding(values, Geometry(distance.NORM, p, values.shape[1], _NOTHING, _NOTHING, _NO_MATRIX), low, high)
+
+
+def by_angle(plain: Embedding, fitted: Array, threads: int) -> Embedding:
+    """Unit vectors. The distance is 1 − cos."""
+    lengths, rows = np.empty(len(plain.points)), as_rows(plain.points)
+    in_pieces(
+        lambda start, stop: distance.measure_lengths(rows, start, stop, lengths, new_scratch(rows.dims)),
+        len(lengths),
+        costs.lengths_seconds(len(lengths), rows.dims),
+        threads,
+    )
+    dims = rows.dims + int(lengths.min() < distance.SHORTEST)
+    return Embedding(plain.points, plain.geometry._replace(kind=distance.COSINE, dims=dims, lengths=lengths), -1.0, 1.0)
+
+
+def by_covariance(plain: Embedding, fitted: Array, threads: int) -> Embedding:
+    """Whitened by the covariance of the fitted rows."""
+    mean, matrix = whitening(fitted, threads)
+    projection, geometry = Projection(mean, matrix), plain.geometry._replace(dims=matrix.shape[1])
+    reach = 2.0 * float(np.sqrt(len(fitted)))  # no row is farther from the mean than √n
+    if len(mean) > costs.WIDEST_WHITENED_DIFFERENCE:
+        return Embedding(projection(plain.points, threads), geometry, -reach, reach, projection, _gain(matrix))
+    geometry = geometry._replace(
+        kind=distance.WHITENED,
+        lengths=np.abs(matrix).sum(axis=1),
+        centre=projection.centre,
+        whitening=projection.blocks,
+    )
+    return Embedding(plain.points, geometry, -reach, reach, None, _gain(matrix))
+
+
+def by_inverse_covariance(inverse: Array, plain: Embedding, fitted: Array, threads: int) -> Embedding:
+    centre, matrix = _centre(plain, len(inverse)), given_whitening(inverse)
+    return _projected(plain, Projection(centre, matrix), _gain(matrix), threads)
+
+
+def by_weights(weights: Array, plain: Embedding, fitted: Array, threads: int) -> Embedding:
+    """`weights` multiply each column's |difference|ᵖ."""
+    factors = np.where(weights > 0, weights ** (1 / plain.geometry.p), 0.0)
+    return _projected(plain, Stretch(_centre(plain, len(weights)), factors), _gain(factors[None]), threads)
+
+
+def _gain(matrix: Array) -> float:
+    return float(np.abs(matrix).sum(axis=0).max())
+
+
+def _centre(plain: Embedding, n_columns: int) -> Array:
+    """Around a value that the column really has, offsets such as timestamps cancel exactly."""
+    if n_columns != plain.geometry.dims:
+        raise InputError(f"metric_params is for {n_columns} columns, but the rows have {plain.geometry.dims}.")
+    sample = plain.points[:: 1 + len(plain.points) // 256]
+    return np.percentile(sample, 50, axis=0, method="lower").astype(np.float64)
+
+
+def _projected(plain: Embedding, projection: Projection | Stretch, gain: float, threads: int) -> Embedding:
+    points, low, high = check_matrix(projection(plain.points, threads), "X under metric_params", threads)
+    return Embedding(points, plain.geometry, low, high, projection, gain)
