@@ -4,17 +4,12 @@ from nearlab.search.arrays import LARGEST_VALUE, check_matrix, row_blocks
 from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.backends.faiss.index import has_effort
 from nearlab.search.duplicates import Duplicates, find_duplicates
-from nearlab.search.index import (
-    DEFAULT_RECALL,
-    Neighborhoods,
-    NeighborIndex,
-    OtherRowsError,
-    UnsupportedError,
-    without_own,
-)
+from nearlab.search.index import Neighborhoods, NeighborIndex, without_own
 from nearlab.search.kernels.jit import inlined, kernel
 from nearlab.search.kernels.selection import TIE_TOLERANCE
 from nearlab.search.metrics import METRICS, find_metric, resolve_metric, usual_name
+from nearlab.search.parameters import DEFAULT_RECALL, UnsupportedError
+from nearlab.search.persistence import OtherRowsError
 from nearlab.search.projection import Projection
 from nearlab.search.recall import query_recall
 from nearlab.search.registry import BACKENDS, REFERENCE, backend_name, new_index

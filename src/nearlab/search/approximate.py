@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.search.backend import Backend
 from nearlab.search.engine import Engine
 from nearlab.search.kernels.selection import Answer
+from nearlab.search.parameters import Configured
 from nearlab.search.probes import Probes, given_probes, sample_probes
 from nearlab.search.proposals import Vectors, candidates_wanted, check_proposed, verify_proposals
-from nearlab.search.tuning import EffortRange, Tuner
+from nearlab.search.subclassing import names_protected
+from nearlab.search.tuning import Tuner, checked_range
 from nearlab.typing import Array
 
 EXACT = 0  # the effort that stands for "exact search answers instead"
@@ -20,8 +21,8 @@ _MOST_PROBES, _MOST_GIVEN = 2000, 5000
 _MOST_WITHHELD_PROBES, _MOST_WITHHELD = 1500, 8000  # every query searches those exactly
 
 
-def choose_probes(backend: Backend, engine: Engine, sample: Array | None, seed: int, threads: int) -> Probes:
-    n_points = len(engine.space)
+def _choose_probes(backend: Configured, engine: Engine, sample: Array | None, threads: int) -> Probes:
+    n_points, seed = len(engine.space), backend.random_state
     if sample is not None:
         return given_probes(sample[np.random.default_rng(seed).permutation(len(sample))[:_MOST_GIVEN]])
     if backend.withholds_probes:
@@ -34,7 +35,7 @@ def choose_probes(backend: Backend, engine: Engine, sample: Array | None, seed: 
 class Approximation:
     """The state around a backend. Methods take the backend, since a cycle would keep large indexes alive."""
 
-    def __init__(self, backend: Backend, engine: Engine, probes: Probes | None) -> None:
+    def __init__(self, backend: Configured, engine: Engine, probes: Probes | None) -> None:
         """Without probes, the effort cannot be tuned."""
         self.engine, self.space, self.probes = engine, engine.space, probes
         self.efforts: dict[tuple[int, float], int] = {}  # by k and target
@@ -52,12 +53,15 @@ class Approximation:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
-    def build(self, backend: Backend, threads: int) -> None:
+    def build(self, backend: Configured, threads: int) -> None:
         vectors = Vectors(self.space, self._built, self._hidden if self._built is None else self._hidden[:0], threads)
-        backend.build_from(vectors)
-        backend.refine(vectors, lambda k, target, guess, most: self._tune(backend, k, target, threads, guess, most))
+        with names_protected(backend):
+            backend.build_from(vectors)
+        backend.refine_settings(
+            vectors, lambda k, target, guess, most: self._tune(backend, k, target, threads, guess, most)
+        )
 
-    def _propose(self, backend: Backend, vectors: Array, count: int, effort: int) -> Array:
+    def _propose(self, backend: Configured, vectors: Array, count: int, effort: int) -> Array:
         """The backend's candidates, as points of the space."""
         count = count if self._built is None else min(count, len(self._built))
         proposed = backend.propose(vectors, count, effort) if self._has_knob else backend.propose(vectors, count)
@@ -66,7 +70,7 @@ class Approximation:
             return positions
         return np.where(positions < 0, -1, self._built.take(positions, mode="clip"))
 
-    def answer(self, backend: Backend, queries: Array, answer: Answer, effort: int, threads: int) -> int:
+    def answer(self, backend: Configured, queries: Array, answer: Answer, effort: int, threads: int) -> int:
         """Returns for how many queries the backend came up short, so that exact search answered."""
         count = candidates_wanted(answer.k, answer.ids.shape[1], len(self.space))
 
@@ -80,14 +84,18 @@ class Approximation:
         verify_proposals(self.space, queries, proposals, answer, threads)
         return self.engine.complete(queries, answer, threads)
 
-    def effort_for(self, backend: Backend, k: int, target: float, threads: int) -> int:
+    def effort(self, backend: Configured, k: int, threads: int) -> int:
+        """The one given, or the one tuned for this k, which may be `EXACT`."""
+        if backend.effort is not None or not self._has_knob:
+            return int(backend.effort or 1)
+        target = backend.target_recall
         if (k, target) not in self.efforts:
             with self._lock:
                 if (k, target) not in self.efforts:
                     self.efforts[k, target] = self._settle(backend, k, target, threads)
         return self.efforts[k, target]
 
-    def _settle(self, backend: Backend, k: int, target: float, threads: int) -> int:
+    def _settle(self, backend: Configured, k: int, target: float, threads: int) -> int:
         if self.probes is None:
             raise InputError("This index was built for a fixed effort. To have the effort tuned, fit it again.")
         known = [effort for (depth, _), effort in self.efforts.items() if depth == k and effort]
@@ -97,15 +105,21 @@ class Approximation:
             return EXACT
         message = f"{backend!r} cannot be shown to reach recall {target} at k={k}; it uses its highest effort."
         warnings.warn(message, stacklevel=2)
-        return EffortRange(*backend.effort_range(k)).most
+        return checked_range(backend.effort_range(k), k).most
 
     def _tune(
-        self, backend: Backend, k: int, target: float, threads: int, guess: int | None, most_probes: int | None = None
+        self,
+        backend: Configured,
+        k: int,
+        target: float,
+        threads: int,
+        guess: int | None,
+        most_probes: int | None = None,
     ) -> int | None:
         if self._tuner is None:
             return None
-        efforts = EffortRange(*backend.effort_range(k))
-        stand_in = backend.without(self._hidden) if self._built is None and len(self._hidden) else None
+        efforts = checked_range(backend.effort_range(k), k)
+        stand_in = backend.proposer_without(self._hidden) if self._built is None and len(self._hidden) else None
         return self._tuner.least_effort(
             stand_in or (lambda vectors, count, effort: self._propose(backend, vectors, count, effort)),
             stand_in is not None or self._built is not None,
@@ -115,3 +129,14 @@ class Approximation:
             threads,
             most_probes,
         )
+
+
+def approximate(backend: Configured, engine: Engine, sample: Array | None, threads: int) -> Approximation | None:
+    """Build the backend, unless it is exact. `sample` holds the queries to tune on."""
+    if backend.is_exact:
+        return None
+    needs_probes = backend.has_knob() and (backend.effort is None or not backend.withholds_probes)
+    probes = _choose_probes(backend, engine, sample, threads) if needs_probes else None
+    approximation = Approximation(backend, engine, probes)
+    approximation.build(backend, threads)
+    return approximation

@@ -19,20 +19,20 @@ class Backend:
     """
 
     supported_norms: ClassVar[tuple[float, ...] | None] = None  # the values of p that it can search by; None is all
-    library: ClassVar[str | None] = None  # the package whose version serialised bytes must match
+    serialized_by: ClassVar[str | None] = None  # the package whose version serialised bytes must match
     # A graph or a tree favours its own rows. So the rows that tune it are kept out of it, and searched exactly.
     withholds_probes: ClassVar[bool] = True
 
     def build(self, vectors: Array) -> None:
         """Index (n, d) vectors."""
-        raise NotImplementedError(f"{type(self).__name__} must implement build(vectors).")
+        raise NotImplementedError
 
     def propose(self, vectors: Array, k: int, effort: int = 0) -> Array:
         """About k candidates for each query: (n_queries, m) positions in the built vectors; −1 pads.
 
         Only a backend with an `effort_range` is passed an effort.
         """
-        raise NotImplementedError(f"{type(self).__name__} must implement propose(vectors, k).")
+        raise NotImplementedError
 
     def effort_range(self, k: int) -> EffortRange:
         """The values of the knob to try for k neighbours."""
@@ -43,24 +43,24 @@ class Backend:
         return None
 
     def deserialize(self, data: bytes) -> None:
-        raise NotImplementedError(f"{type(self).__name__} must implement deserialize(data), as it has serialize.")
+        raise NotImplementedError
 
-    def describe(self) -> dict[str, Any]:
+    def describe_structure(self) -> dict[str, Any]:
         """What was built, for `settings` and a run's results."""
         return {"index": type(self).__name__}
 
     def structure_bytes(self) -> int:
-        """The memory that it holds, beside the rows."""
+        """The memory that it holds, beside the rows. With 0, the size of its pickle stands in."""
         return len(self.serialize() or b"")
 
     def build_from(self, vectors: Vectors) -> None:
         """In place of `build`, for a backend that takes its vectors a block at a time."""
         self.build(vectors[:])
 
-    def refine(self, vectors: Vectors, least_effort: EffortTrial) -> None:
+    def refine_settings(self, vectors: Vectors, least_effort: EffortTrial) -> None:
         """After building, a chance to choose other settings by the effort that they need."""
 
-    def without(self, hidden: Array) -> Proposer | None:
+    def proposer_without(self, hidden: Array) -> Proposer | None:
         """Where `withholds_probes` is false: `propose` on a structure in which these positions cannot be reached.
 
         None says that the structure does not favour its own rows, and that `propose` lists the best first.

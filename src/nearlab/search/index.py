@@ -1,43 +1,28 @@
 """The interface that every backend stands behind."""
 
-import inspect
-import json
-import zlib
 from collections.abc import Iterator
-from importlib.metadata import version
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from nearlab.errors import InputError, check_count, check_number
+from nearlab.errors import InputError, check_count
 from nearlab.names import as_pandas, find_columns
-from nearlab.search import costs
-from nearlab.search.approximate import EXACT, Approximation, choose_probes
-from nearlab.search.arrays import check_matrix, pack, unpack
-from nearlab.search.backend import Backend
+from nearlab.search import costs, persistence
+from nearlab.search.approximate import EXACT, Approximation, approximate
+from nearlab.search.arrays import check_matrix
 from nearlab.search.engine import Engine
 from nearlab.search.kernels.selection import Answer
-from nearlab.search.metrics import METRICS, Metric, resolve_metric
-from nearlab.search.probes import Probes
+from nearlab.search.parameters import Configured, check_one_aim, fingerprint
+from nearlab.search.persistence import Blueprint, Label
 from nearlab.search.proposals import SPARE_PLACES
 from nearlab.search.recall import query_recall
 from nearlab.search.space import Space, new_answer
+from nearlab.search.subclassing import is_fitted_state
 from nearlab.search.threads import thread_count
 from nearlab.typing import Array
 
-DEFAULT_RECALL = 0.95
-SEARCH_PARAMETERS = ("effort", "target_recall", "n_jobs")  # those that may change without a new `fit`
 _BLOCK_CELLS = 2**21
-
-
-class UnsupportedError(InputError):
-    """Valid settings that this backend cannot combine."""
-
-
-class OtherRowsError(InputError):
-    """`restore` was given rows other than those exported."""
 
 
 class Neighborhoods(NamedTuple):
@@ -49,7 +34,7 @@ class Neighborhoods(NamedTuple):
     counts: Array  # (m,) places filled
 
 
-class NeighborIndex(Backend, BaseEstimator):
+class NeighborIndex(Configured):
     """Finds the k nearest fitted rows of each query. A subclass implements the methods of `Backend`.
 
     Every `search`, on every backend:
@@ -74,92 +59,20 @@ class NeighborIndex(Backend, BaseEstimator):
     n_refilled_ : queries so far for which the backend proposed too few rows, so that exact search answered.
     """
 
-    is_exact: ClassVar[bool] = False
-    # For a subclass whose constructor leaves these out.
-    metric: str = "minkowski"
-    p: float = 2
-    n_jobs: int | None = -1
-    metric_params: dict[str, Any] | None = None
-    target_recall: float = DEFAULT_RECALL
-    effort: int | None = None
-    random_state: int = 0
-    _built_attributes: frozenset[str] = frozenset()
-
-    def __init__(
-        self,
-        metric: str = "minkowski",
-        p: float = 2,
-        n_jobs: int | None = -1,
-        *,
-        metric_params: dict[str, Any] | None = None,
-        target_recall: float = DEFAULT_RECALL,
-        effort: int | None = None,
-        random_state: int = 0,
-    ) -> None:
-        self.metric, self.p, self.n_jobs, self.metric_params = metric, p, n_jobs, metric_params
-        self.target_recall, self.effort, self.random_state = target_recall, effort, random_state
-
-    @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        """Every parameter with its default, those that a constructor passes on as `**shared` included."""
-        found: dict[str, Any] = {}
-        for owner in (owner for owner in cls.__mro__ if "__init__" in vars(owner)):
-            _, *parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
-            named = (each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL))
-            found |= {each.name: each.default for each in named if each.name not in found}
-            if not any(each.kind == each.VAR_KEYWORD for each in parameters):
-                break
-        return found
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in sorted(self.defaults())}
-
-    def __repr__(self) -> str:
-        changed = [f"{name}={value!r}" for name, value in self.changed_parameters().items()]
-        return f"{type(self).__name__}({', '.join(changed)})"
-
-    def changed_parameters(self) -> dict[str, Any]:
-        defaults = self.defaults()
-        return {name: value for name, value in self.get_params().items() if repr(value) != repr(defaults[name])}
+    # Private names have two underscores, which leaves those with one to a subclass.
+    __approximation: Approximation | None
 
     def set_params(self, **parameters: Any) -> Self:
         """Any change but to `effort`, `target_recall` and `n_jobs` needs a new `fit` before the next search."""
-        before = self._fingerprint() if hasattr(self, "space_") else None
+        before = fingerprint(self) if hasattr(self, "space_") else None
         super().set_params(**parameters)
-        if before is not None and before != self._fingerprint():
+        if before is not None and before != fingerprint(self):
             del self.space_
         elif before is not None:
             self.check_parameters()
-            self._check_one_aim("target_recall" in parameters)
+            if "target_recall" in parameters:
+                check_one_aim(self)
         return self
-
-    def _fingerprint(self) -> int:
-        """Of the parameters that only `fit` applies."""
-        fixed = {name: value for name, value in self.get_params().items() if name not in SEARCH_PARAMETERS}
-        return zlib.crc32(json.dumps(fixed, default=lambda value: getattr(value, "tolist", value.__repr__)()).encode())
-
-    def check_parameters(self) -> Metric:
-        """Raise `InputError` for settings that no data could make valid."""
-        thread_count(self.n_jobs)
-        metric = resolve_metric(self.metric, self.p, self.metric_params)
-        if self.supported_norms is not None and metric.p not in self.supported_norms:
-            others = ", ".join(name for name, other in METRICS.items() if other.p in self.supported_norms)
-            raise UnsupportedError(f"{type(self).__name__} cannot search by {metric.name}; it has {others}.")
-        if self.has_knob():
-            check_number("target_recall", self.target_recall, 0, 1, strict=True)
-            check_count("random_state", self.random_state, 0, 2**32 - 1)
-            if self.effort is not None:
-                check_count("effort", self.effort, 1, 2**31 - 1)
-        elif self.target_recall != DEFAULT_RECALL:
-            raise InputError(f"{type(self).__name__} has no effort_range to tune, so target_recall would do nothing.")
-        return metric
-
-    def _check_one_aim(self, target_is_new: bool = True) -> None:
-        if self.effort is not None and target_is_new and self.target_recall != DEFAULT_RECALL:
-            raise InputError(
-                f"effort={self.effort} is not tuned, so target_recall={self.target_recall} would do nothing. "
-                "Give one of them."
-            )
 
     def new_engine(self, space: Space) -> Engine:
         """The exact search that tunes the backend and completes its answers."""
@@ -170,19 +83,20 @@ class NeighborIndex(Backend, BaseEstimator):
 
         Given sample `queries`, an approximate index holds its recall on queries like them, and not like X.
         """
-        self._read(X, copy)
+        threads = self.__read(X, copy)
         try:
-            self._check_one_aim()
-            sample = None if queries is None else np.array(self._check_queries(queries, thread_count(self.n_jobs)))
+            check_one_aim(self)
+            sample = None if queries is None else np.array(self.__check_queries(queries, threads))
             if sample is not None and not (self.is_exact or (self.has_knob() and self.effort is None)):
                 raise InputError(f"{self!r} has no effort to tune, so queries would do nothing.")
-            self._build(sample)
+            self.__approximation = approximate(self, self.__engine, sample, threads)
         except BaseException:
             del self.space_  # half an index must not answer
             raise
         return self
 
-    def _read(self, X: Any, copy: bool) -> None:
+    def __read(self, X: Any, copy: bool) -> int:
+        """Returns the threads to use."""
         metric, threads, X = self.check_parameters(), thread_count(self.n_jobs), as_pandas(X)
         matrix = check_matrix(X, "X", threads, copy)
         if not len(matrix.values):
@@ -190,79 +104,47 @@ class NeighborIndex(Backend, BaseEstimator):
         self.space_ = Space(matrix, metric, threads)
         self.metric_, self.n_refilled_, self.columns_ = metric, 0, list(getattr(X, "columns", ()))
         self.n_rows_, self.n_features_in_ = matrix.values.shape
-        self._engine = self.new_engine(self.space_)
-        self._approximation: Approximation | None = None
-
-    def _build(self, sample: Array | None) -> None:
-        if self.is_exact:
-            return
-        threads, probes = thread_count(self.n_jobs), None
-        if self.has_knob() and (self.effort is None or not self.withholds_probes):
-            probes = choose_probes(self, self._engine, sample, self.random_state, threads)
-        self._approximation, before = Approximation(self, self._engine, probes), set(vars(self))
-        self._approximation.build(self, threads)
-        self._built_attributes |= set(vars(self)) - before
+        self.__engine = self.new_engine(self.space_)
+        self.__approximation = None
+        return threads
 
     def export(self) -> tuple[dict[str, Any], Array | None]:
         """Settings and bytes that spare `restore` from building again."""
-        self._check_depth(1)
-        state: dict[str, Any] = {"rows": self.space_.checksum, "dtype": self.space_.dtype.str}
-        if self._approximation is None:
-            return state, None
-        probes, structure = self._approximation.probes, self.serialize()
-        arrays = {} if probes is None else {"groups": probes.groups}
-        if probes is not None and not probes.groups.shape[1]:
-            arrays["sample"] = probes.queries
-        if structure is not None:
-            arrays["structure"] = np.frombuffer(structure, np.uint8)
-        data = np.frombuffer(pack(**arrays), np.uint8)
-        efforts = [[k, target, effort] for (k, target), effort in list(self._approximation.efforts.items())]
-        return state | {"made_with": self._made_with(), "efforts": efforts, "crc32": zlib.crc32(data.data)}, data
-
-    def _made_with(self) -> str:
-        return f"{type(self).__name__} {self._fingerprint():08x} {self.library and version(self.library)}"
+        self.__check_depth(1)
+        return persistence.export(self, self.space_, self.__approximation)
 
     def restore(self, X: Any, state: dict[str, Any], data: Array | None) -> Self:
         """Like `fit(X, copy=False)`, given what `export` returned for the same rows."""
+        label = Label.read(state)
         # `fit` may have stored whole numbers as bytes.
-        self._read(X, copy=state.get("dtype") == "|u1" and getattr(X, "dtype", None) != np.uint8)
+        threads = self.__read(X, copy=label.dtype == "|u1" and getattr(X, "dtype", None) != np.uint8)
         try:
-            if state.get("rows") != self.space_.checksum:
-                raise OtherRowsError("X is not the rows that were exported. Give those, in their order, or call fit.")
-            self._reopen(state, data)
+            label.check_rows(self.space_)
+            self.__approximation = persistence.reopen(self, self.__engine, label, data, threads)
         except BaseException:
             del self.space_
             raise
         return self
 
-    def _reopen(self, state: dict[str, Any], data: Array | None) -> None:
-        """The bytes are only a cache: with other parameters, or another version of the library, it builds again."""
-        intact = data is not None and state.get("crc32") == zlib.crc32(np.ascontiguousarray(data).data)
-        arrays = unpack(data) if intact else {}
-        if "structure" not in arrays or state["made_with"] != self._made_with():
-            self._build(arrays.get("sample"))
-            return
-        probes = None
-        if (groups := arrays.get("groups")) is not None:
-            probes = Probes(arrays["sample"] if "sample" in arrays else self.space_.points[groups[:, 0]], groups)
-        self._approximation, before = Approximation(self, self._engine, probes), set(vars(self))
-        self._approximation.efforts = {(k, target): effort for k, target, effort in state["efforts"]}
-        self.deserialize(arrays["structure"].tobytes())
-        self._built_attributes |= set(vars(self)) - before
-
     def __getstate__(self) -> dict[str, Any]:
-        """A library's own objects seldom pickle, so a backend that can be serialised travels as its bytes."""
-        if type(self).serialize is Backend.serialize:
+        if persistence.pickles_as_it_is(self):
             return dict(vars(self))
-        state = {name: value for name, value in vars(self).items() if name not in self._built_attributes}
-        return state | {"_approximation": None} | ({"_exported": self.export()} if hasattr(self, "space_") else {})
+        if not hasattr(self, "space_"):
+            return {"blueprint": Blueprint(self.get_params(), None)}
+        state = {name: value for name, value in vars(self).items() if is_fitted_state(name)}
+        return state | {"_NeighborIndex__approximation": None, "blueprint": Blueprint(self.get_params(), self.export())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if exported := self.__dict__.pop("_exported", None):
-            self._reopen(*exported)
+        if not isinstance(blueprint := state.get("blueprint"), Blueprint):
+            self.__dict__.update(state)
+            return
+        type(self).__init__(self, **blueprint.parameters)
+        self.__dict__.update({name: value for name, value in state.items() if is_fitted_state(name)})
+        if blueprint.exported:
+            (label, data), threads = blueprint.exported, thread_count(self.n_jobs)
+            self.__approximation = persistence.reopen(self, self.__engine, Label.read(label), data, threads)
 
-    def _check_depth(self, k: Any) -> int:
+    def __check_depth(self, k: Any) -> int:
         """The number of points that hold the k nearest rows."""
         if not hasattr(self, "space_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted with its parameters yet. Call fit(X).")
@@ -270,32 +152,27 @@ class NeighborIndex(Backend, BaseEstimator):
             raise InputError(f"k={k} is more than the {self.n_rows_} fitted rows.")
         return min(int(k), len(self.space_))
 
-    def _check_queries(self, queries: Any, threads: int) -> Array:
+    def __check_queries(self, queries: Any, threads: int) -> Array:
         if self.columns_ and hasattr(queries := as_pandas(queries), "iloc") and queries.ndim == 2:
             given = list(queries.columns)
             if given != self.columns_:
                 queries = queries.iloc[:, find_columns(map(str, self.columns_), given, "the queries")]
         return self.space_.check_queries(queries, self.n_features_in_, threads)
 
-    def _effort(self, approximation: Approximation, k: int, threads: int) -> int:
-        if not self.has_knob():
-            return 1
-        return int(self.effort or approximation.effort_for(self, k, self.target_recall, threads))
-
-    def _nearest(self, queries: Array, answer: Answer, threads: int) -> None:
-        approximation = self._approximation
-        if approximation is None or (effort := self._effort(approximation, answer.k, threads)) == EXACT:
-            self._engine.search(queries, answer, threads)
+    def __nearest(self, queries: Array, answer: Answer, threads: int) -> None:
+        approximation = self.__approximation
+        if approximation is None or (effort := approximation.effort(self, answer.k, threads)) == EXACT:
+            self.__engine.search(queries, answer, threads)
         else:
             self.n_refilled_ += approximation.answer(self, queries, answer, effort, threads)
 
     def search(self, queries: Any, k: int = 10) -> tuple[Array, Array]:
         """The distances and indices of the k nearest rows of each query, both (n_queries, k)."""
-        depth, threads = self._check_depth(k), thread_count(self.n_jobs)
-        values = self._check_queries(queries, threads)
+        depth, threads = self.__check_depth(k), thread_count(self.n_jobs)
+        values = self.__check_queries(queries, threads)
         answer = new_answer(len(values), depth, depth)
         if len(values):
-            self._nearest(values, answer, threads)
+            self.__nearest(values, answer, threads)
         return self.space_.as_rows(answer.distances, answer.ids, int(k))
 
     def recall(self, queries: Any, k: int = 10) -> float:
@@ -303,13 +180,13 @@ class NeighborIndex(Backend, BaseEstimator):
         found, threads = self.search(queries, k)[0], thread_count(self.n_jobs)
         if not len(found):
             raise InputError("recall needs at least one query.")
-        exact = self._engine.nearest(self._check_queries(queries, threads), self._check_depth(k), threads)
+        exact = self.__engine.nearest(self.__check_queries(queries, threads), self.__check_depth(k), threads)
         return float(query_recall(found, self.space_.as_rows(exact.distances, exact.ids, int(k))[0], k).mean())
 
     def neighborhoods(self, queries: Any, k: int, ties: bool = True) -> Iterator[Neighborhoods]:
         """Like `search`, in blocks of bounded size. With `ties`, every point that ties with the k-th is kept."""
-        depth, threads = self._check_depth(k), thread_count(self.n_jobs)
-        values = self._check_queries(queries, threads)
+        depth, threads = self.__check_depth(k), thread_count(self.n_jobs)
+        values = self.__check_queries(queries, threads)
         pending, width = np.arange(len(values)), depth + ties * (depth // 2 + 32 if self.is_exact else SPARE_PLACES)
         while len(pending):
             width, unfinished = min(width, len(self.space_)), []
@@ -317,7 +194,7 @@ class NeighborIndex(Backend, BaseEstimator):
             for start in range(0, len(pending), step):
                 block = pending[start : start + step]
                 answer = new_answer(len(block), depth, width)
-                self._nearest(values if len(block) == len(values) else values[block], answer, threads)
+                self.__nearest(values if len(block) == len(values) else values[block], answer, threads)
                 if ties and width < len(self.space_) and answer.counts.max() == width:
                     whole = answer.counts < width
                     unfinished.append(block[~whole])
@@ -332,18 +209,18 @@ class NeighborIndex(Backend, BaseEstimator):
 
     def prepare(self, k: int, n_queries: int = 1_000_000) -> Self:
         """Do now what the first such search would: build lazy structures, or tune the effort."""
-        depth, threads = self._check_depth(k), thread_count(self.n_jobs)
-        if self._approximation is None or self._effort(self._approximation, depth, threads) == EXACT:
-            self._engine.first_stage(n_queries, depth, threads)
+        depth, threads = self.__check_depth(k), thread_count(self.n_jobs)
+        if self.__approximation is None or self.__approximation.effort(self, depth, threads) == EXACT:
+            self.__engine.first_stage(n_queries, depth, threads)
         return self
 
     def settings(self, k: int) -> dict[str, Any]:
         """`index` is the structure in use, or "exact" where it cannot reach the target; `effort` is its knob."""
-        depth = self._check_depth(k)
-        if self._approximation is None or not self.has_knob():
-            return self.describe()
-        effort = self._effort(self._approximation, depth, thread_count(self.n_jobs))
-        return {"index": "exact", "effort": None} if effort == EXACT else {"effort": effort} | self.describe()
+        depth = self.__check_depth(k)
+        if self.__approximation is None or not self.has_knob():
+            return self.describe_structure()
+        effort = self.__approximation.effort(self, depth, thread_count(self.n_jobs))
+        return {"index": "exact", "effort": None} if effort == EXACT else {"effort": effort} | self.describe_structure()
 
     def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
         """One thread's time to fit and search, within a small factor, for a plan's estimate."""
@@ -352,7 +229,8 @@ class NeighborIndex(Backend, BaseEstimator):
     @property
     def nbytes(self) -> int:
         """The memory that the index holds, its rows included."""
-        return self.space_.points.nbytes + (self._engine.nbytes if self.is_exact else self.structure_bytes())
+        held = self.__engine.nbytes if self.is_exact else self.structure_bytes() or persistence.pickled_size(self)
+        return self.space_.points.nbytes + (held or 0)
 
 
 def without_own(distances: Array, ids: Array, own: Array) -> tuple[Array, Array]:

@@ -48,7 +48,10 @@ def candidates_wanted(k: int, width: int, n_points: int) -> int:
 
 
 def check_proposed(proposed: Any, n_queries: int) -> Array:
-    positions = np.asarray(proposed)
+    try:
+        positions = np.asarray(proposed)
+    except ValueError:
+        raise InputError("propose must return equally many positions for each query. Pad with -1.") from None
     if positions.ndim != 2 or len(positions) != n_queries or positions.dtype.kind not in "iu":
         given = f"{positions.dtype} of shape {positions.shape}"
         raise InputError(f"propose must return a row of integer positions for each query, not {given}.")

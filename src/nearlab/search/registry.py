@@ -8,8 +8,9 @@ from nearlab.errors import InputError, check_choice
 from nearlab.search.backends.annoy.index import AnnoyIndex
 from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.backends.faiss.index import FaissIndex
-from nearlab.search.index import NeighborIndex, UnsupportedError
+from nearlab.search.index import NeighborIndex
 from nearlab.search.metrics import resolve_metric
+from nearlab.search.parameters import UnsupportedError
 
 BACKENDS: dict[str, type[NeighborIndex]] = {
     "exact": ExactIndex,
@@ -44,7 +45,10 @@ def new_index(backend: str | NeighborIndex, **parameters: Any) -> NeighborIndex:
         clashes = [name for name in clashes if name not in _OF_THE_METRIC] + ["metric"] * differs
     if clashes:
         raise InputError(f"{clashes[0]} is set both here and in backend={backend!r}. Set it in one place.")
-    return clone(backend).set_params(**given)
+    try:
+        return clone(backend).set_params(**given)
+    except RuntimeError as error:  # scikit-learn's word for a constructor that changes a parameter
+        raise InputError(f"{error}. Store each parameter as it is given.") from None
 
 
 def backend_name(index: NeighborIndex) -> str | None:

@@ -32,6 +32,11 @@ if hasattr(os, "register_at_fork"):  # a forked child has the pool but none of i
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def check_n_jobs(n_jobs: Any) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, (int, np.integer)) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}.")
+
+
 def thread_count(n_jobs: Any = -1) -> int:
     """As in scikit-learn: None is one thread, −1 all that are allowed, −2 all but one.
 
@@ -41,8 +46,7 @@ def thread_count(n_jobs: Any = -1) -> int:
         return allowed_threads()
     if n_jobs is None:
         return 1
-    if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
-        raise InputError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}.")
+    check_n_jobs(n_jobs)
     if n_jobs > 0:
         return min(int(n_jobs), _limit or 2 * cores())
     available = min(_limit, cores()) if _limit else allowed_threads()

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearlab.errors import InputError, check_count, check_number
 from nearlab.search.engine import Engine
 from nearlab.search.probes import FEWEST_PROBES, Probes, outside_groups
 from nearlab.search.proposals import candidates_wanted, verify_proposals
@@ -25,6 +26,17 @@ class EffortRange(NamedTuple):
     first_guess: int
     most: int
     precision: float = 1.08  # the effort found is within this factor of the least that would do
+
+
+def checked_range(given: Any, k: int) -> EffortRange:
+    name = f"effort_range({k})"
+    if not (isinstance(given, tuple) and len(given) in (3, 4)):
+        raise InputError(f"{name} must return EffortRange(least, first_guess, most), not {given!r}.")
+    efforts = EffortRange(*given)
+    least, guess, most = (check_count(f"In {name}, {part}", getattr(efforts, part)) for part in efforts._fields[:3])
+    if least > most:
+        raise InputError(f"{name} runs from {least} down to {most}. Return EffortRange(least, first_guess, most).")
+    return EffortRange(least, guess, most, check_number(f"In {name}, precision", efforts.precision, 1))
 
 
 def least_effort(reaches: Callable[[int], bool], efforts: EffortRange) -> int | None:

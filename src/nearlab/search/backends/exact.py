@@ -50,5 +50,5 @@ class ExactIndex(NeighborIndex):
             engine.first_stage(1_000_000, 1, thread_count(self.n_jobs))
         return engine
 
-    def describe(self) -> dict[str, Any]:
+    def describe_structure(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm}

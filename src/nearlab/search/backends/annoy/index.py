@@ -35,7 +35,7 @@ class AnnoyIndex(NeighborIndex):
     """
 
     supported_norms = (1, 2)
-    library = "annoy"
+    serialized_by = "annoy"
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class AnnoyIndex(NeighborIndex):
     def deserialize(self, data: bytes) -> None:
         self._open(lambda path: Path(path).write_bytes(data))
 
-    def describe(self) -> dict[str, Any]:
+    def describe_structure(self) -> dict[str, Any]:
         return {"index": f"{self.n_trees} trees"}
 
     def structure_bytes(self) -> int:

@@ -12,8 +12,9 @@ from nearlab.search import costs
 from nearlab.search.arrays import pack, unpack
 from nearlab.search.backend import EffortTrial
 from nearlab.search.backends.faiss import structures
-from nearlab.search.index import NeighborIndex, UnsupportedError
+from nearlab.search.index import NeighborIndex
 from nearlab.search.metrics import Metric
+from nearlab.search.parameters import UnsupportedError
 from nearlab.search.projection import Projection
 from nearlab.search.proposals import SPARE_PLACES, Vectors
 from nearlab.search.threads import serial_blas
@@ -49,7 +50,7 @@ class FaissIndex(NeighborIndex):
     See `NeighborIndex` for the others. `settings(k)` shows what was resolved.
     """
 
-    library = "faiss-cpu"
+    serialized_by = "faiss-cpu"
     withholds_probes = False
 
     def __init__(
@@ -101,7 +102,7 @@ class FaissIndex(NeighborIndex):
             plain = {"flat": "Flat", "hnsw": "HNSW16,Flat"} | dict.fromkeys(["ivf", "ivfpq"], f"IVF{self._lists},Flat")
             self._make(plain.get(kind, kind), vectors)
 
-    def refine(self, vectors: Vectors, least_effort: EffortTrial) -> None:
+    def refine_settings(self, vectors: Vectors, least_effort: EffortTrial) -> None:
         if self._projection is None:
             return
         work = self._choose_shortlist(least_effort)
@@ -202,7 +203,7 @@ class FaissIndex(NeighborIndex):
     def propose(self, vectors: Array, k: int, effort: int = 0) -> Array:
         return self._search(self._searched, vectors, k, effort)
 
-    def without(self, hidden: Array) -> Proposer | None:
+    def proposer_without(self, hidden: Array) -> Proposer | None:
         """A row in a graph finds itself, and its links then give its neighbours away."""
         if not hasattr(self._knob, "hnsw"):
             return None
@@ -222,7 +223,7 @@ class FaissIndex(NeighborIndex):
     def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
         return costs.faiss_seconds(n_rows, dims, n_queries, k, self.check_parameters().p)
 
-    def describe(self) -> dict[str, Any]:
+    def describe_structure(self) -> dict[str, Any]:
         shortlist = {"shortlist": self._shortlist} if self._shortlist else {}
         return {"index": self._name, **shortlist, **({} if self._knob else {"effort": None})}
 
