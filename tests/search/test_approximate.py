@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from manual import HnswIndex
 from oracle import awkward_data, recall
 from scipy.spatial.distance import cdist
 
@@ -23,6 +24,7 @@ from nearlab.search.tuning import EffortRange, least_effort
 TUNED = {
     **{name: partial(FaissIndex, index=name) for name in ("auto", "flat", "ivf", "ivfpq", "hnsw")},
     "annoy": partial(AnnoyIndex, n_trees=8),
+    "hnswlib": partial(HnswIndex, links=8),
 }
 
 
@@ -42,7 +44,7 @@ def test_default_recall_holds_on_unseen_queries(make, kind, n):
         assert recall(index.search(queries, k)[0], truth) >= 0.95 - 0.01 / k**0.5  # 600 queries are a sample too
 
 
-@pytest.mark.parametrize("name", ["ivf", "ivfpq", "hnsw", "annoy"])
+@pytest.mark.parametrize("name", ["ivf", "ivfpq", "hnsw", "annoy", "hnswlib"])
 @pytest.mark.parametrize(("copies", "jitter"), [(2, 0), (2, 1e-5), (3, 0.3), (9, 0.05)])
 def test_recall_holds_when_rows_have_twins(name, copies, jitter):
     rng = np.random.default_rng(copies)
@@ -71,7 +73,7 @@ def clusters_and_blends():
     return centres[rng.integers(25, size=6000)] + rng.normal(size=(6000, 16)), blends[:800], blends[800:]
 
 
-@pytest.mark.parametrize("name", ["ivf", "auto", "hnsw", "annoy"])
+@pytest.mark.parametrize("name", ["ivf", "auto", "hnsw", "annoy", "hnswlib"])
 def test_sample_queries_set_the_kind_for_which_recall_holds(name):
     X, sample, queries = clusters_and_blends()
     index = pickle.loads(pickle.dumps(TUNED[name]().fit(X, queries=sample)))

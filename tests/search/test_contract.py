@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from manual import HnswIndex
 from oracle import AWKWARD, METRICS, all_distances, assert_contract, assert_exact, awkward_data
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
@@ -33,6 +34,8 @@ BACKENDS = {
     "faiss ivf, effort 1": partial(FaissIndex, index="ivf", effort=np.int64(1)),
     "annoy": partial(AnnoyIndex, n_trees=4),
     "annoy, effort 1": partial(AnnoyIndex, n_trees=2, effort=1),
+    "hnswlib": partial(HnswIndex, links=8),
+    "hnswlib, effort 1": partial(HnswIndex, links=2, effort=1),
     "sloppy": SloppyIndex,
 }
 every_backend = pytest.mark.parametrize("make", BACKENDS.values(), ids=BACKENDS)
@@ -164,6 +167,8 @@ def test_values_that_are_not_finite_are_refused_by_row(make, value):
         (lambda: ExactIndex(metric_params={"w": [1]}).fit(np.eye(2)), "for 1 columns"),
         (lambda: ExactIndex("mahalanobis", metric_params={"VI": [[1, 3], [3, 1]]}).fit(np.eye(2)), "semi-definite"),
         (lambda: SloppyIndex(target_recall=0.5).fit(np.eye(2)), "would do nothing"),
+        (lambda: SloppyIndex(effort=5).fit(np.eye(2)), "effort would do nothing"),
+        (lambda: HnswIndex(p=1).fit(np.eye(2)), "by manhattan; it has euclidean, cosine, mahalanobis"),
         (lambda: ExactIndex(algorithm="kdtree").fit(np.eye(2)), "Did you mean 'kd_tree'"),
         (lambda: ExactIndex().fit(np.ones(3)), "reshape"),
         (lambda: ExactIndex().fit(np.empty((0, 3))), "no rows"),
