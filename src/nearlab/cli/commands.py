@@ -145,7 +145,7 @@ def sweep(job: SweepJob, arguments: list[str], on_start: Callable[[Path], None] 
             error.add_note(f"Finished work is saved. To resume, run the same command with out={folder.path}")
             raise
     for original, kept in folder.moved_aside:
-        terminal.say(console, f"{original.name} had been changed, so it is kept as {kept}", "yellow")
+        terminal.say(console, f"{original.name} may hold your changes, so it is kept as {kept}", "yellow")
     terminal.show_run(console, record)
     return Finished(folder.path, record.best, bool(record.failures))
 

@@ -13,12 +13,16 @@ import numpy as np
 from nearlab.evaluation.trial import Trial
 from nearlab.models import Dataset, Recipe, Rule
 from nearlab.search import ExactIndex
-from nearlab.tables import DATE, NUMBER, Schema
+from nearlab.tables import DATE, NUMBER, Column, Schema
 from nearlab.typing import Array
 
-_TIME_WORDS = {"date", "datetime", "timestamp", "time", "year", "month", "week", "day", "epoch", "period"}
+_TIME_WORDS = {"date", "datetime", "timestamp", "year", "quarter", "month", "week", "day", "epoch", "period"}
+_TIME_NAMES = {"time", "t", "ts", "dt"}  # only by themselves: cook_time is a duration
+# Seconds since 1970, in four units, and dates written as 20240131.
+_DATE_RANGES = [*((6e8 * unit, 2.6e9 * unit) for unit in (1, 1e3, 1e6, 1e9)), (19000101, 21001231)]
+LEFT_OUT = "time that makes no difference"
 _FEWEST_ROWS, _FEWEST_TO_CHECK = 20, 60
-_IN_ORDER = 0.95  # the share of rows that must follow on: logs have late entries
+_IN_ORDER = 0.85  # the share of rows that must follow on: logs have late entries, and panels start again
 _PERIODS, _MOST_TESTED = 6, 500
 _KS = (1, 3, 9, 25)
 _NEGLIGIBLE, _LARGE = 0.01, 0.1  # shares of the loss of always guessing the same
@@ -31,21 +35,29 @@ class Timeline(NamedTuple):
 
 def tells_time(name: str, role: str) -> bool:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return role == DATE or (role == NUMBER and bool(_TIME_WORDS.intersection(words)))
+    return role == DATE or bool(_TIME_WORDS.intersection(words)) or (len(words) == 1 and words[0] in _TIME_NAMES)
+
+
+def _are_dates(values: Array) -> bool:
+    """Dates are held as seconds, and no sequence of months or days looks like either."""
+    known = values[~np.isnan(values)]
+    return len(known) > 0 and any(low <= known.min() and known.max() <= high for low, high in _DATE_RANGES)
 
 
 def time_columns(dataset: Dataset) -> Iterator[tuple[str, Array]]:
-    """Dates first, then numbers whose name says that they count time."""
+    """Dates first, then what is named or written like time. A category's codes are in the order of its text."""
     used = enumerate(dataset.schema.used if dataset.schema else ())
     for position, column in sorted(used, key=lambda pair: pair[1].role != DATE):
-        if tells_time(column.name, column.role):
-            yield column.name, dataset.matrix[:, position]
+        values = dataset.matrix[:, position]
+        if tells_time(column.name, column.role) or (_are_dates(values[:100]) and _are_dates(values)):
+            yield column.name, values
 
 
 def _runs_forward(times: Array) -> bool:
-    """Steps of several lengths, since blocks that each start again, as one for each shop, are not one sequence."""
-    steps = (times[lag:] - times[:-lag] for lag in (1, max(1, len(times) // 50), len(times) // 5))
-    return all((step >= 0).mean() >= _IN_ORDER and (step > 0).sum() > 2 * (step < 0).sum() + 1 for step in steps)
+    """Dates may start again now and then, as they do for each shop. Months or hours that do are a cycle."""
+    lags = (1,) if _are_dates(times) else (1, max(1, len(times) // 50), len(times) // 5)
+    steps = (times[lag:] - times[:-lag] for lag in lags)
+    return all((step >= 0).mean() >= _IN_ORDER and (step > 0).sum() > 2 * (step < 0).sum() for step in steps)
 
 
 def find_timeline(columns: Iterable[tuple[str, Array]]) -> Timeline | None:
@@ -61,12 +73,14 @@ def find_timeline(columns: Iterable[tuple[str, Array]]) -> Timeline | None:
     return None
 
 
-def _without(dataset: Dataset, name: str) -> Dataset:
+def without_time(dataset: Dataset, timeline: Timeline) -> Dataset:
+    """Every later row lies beyond the training rows in that column, which only distorts the distance."""
     used = dataset.schema.used if dataset.schema else ()
-    kept = [position for position, column in enumerate(used) if column.name != name]
-    if len(kept) in (0, len(used)):
+    kept = [position for position, column in enumerate(used) if column.name != timeline.column]
+    if dataset.schema is None or len(kept) in (0, len(used)):
         return dataset
-    return replace(dataset, matrix=dataset.matrix[:, kept], schema=Schema(used[position] for position in kept))
+    columns = (Column(c.name, LEFT_OUT) if c.name == timeline.column else c for c in dataset.schema.columns)
+    return replace(dataset, matrix=dataset.matrix[:, kept], schema=Schema(columns))
 
 
 def _losses(dataset: Dataset, splits: list[tuple[Array, Array]], n_jobs: int | None) -> Array:
@@ -87,7 +101,7 @@ def _losses(dataset: Dataset, splits: list[tuple[Array, Array]], n_jobs: int | N
 
 
 def time_matters(dataset: Dataset, timeline: Timeline, n_jobs: int | None = -1) -> bool:
-    """Whether some rows are predicted worse from earlier rows than from as many rows of any time.
+    """Whether some rows are predicted worse from earlier rows, without their time, than from as many rows of any time.
 
     Where the rows are too few to show that they are not, the answer is yes.
     """
@@ -101,13 +115,10 @@ def time_matters(dataset: Dataset, timeline: Timeline, n_jobs: int | None = -1) 
         past, others = np.concatenate(periods[:number]), np.setdiff1d(timeline.order, test, assume_unique=True)
         forward.append((past, test))
         shuffled.append((rng.choice(others, len(past), replace=False), test))
-    # A date beyond those of training only distorts the distance. That is the column's doing, and not time's.
-    timeless = _without(dataset, timeline.column)
+    timeless = without_time(dataset, timeline)
     versions = [dataset] if timeless is dataset else [dataset, timeless]
-    from_past, from_any = (
-        min((_losses(version, splits, n_jobs) for version in versions), key=np.mean) for splits in (forward, shuffled)
-    )
-    gaps = from_past - from_any
+    from_any_time = min((_losses(version, shuffled, n_jobs) for version in versions), key=np.mean)
+    gaps = _losses(timeless, forward, n_jobs) - from_any_time
     target = dataset.targets[:, 0]
     scale = 1 - ((np.bincount(target) / len(target)) ** 2).sum() if dataset.classes else target.var()
     doubt = 2 * gaps.std() / np.sqrt(len(gaps))

@@ -79,7 +79,7 @@ class Scheme:
             return list(model_selection.TimeSeriesSplit(self.folds).split(rows))
         if self.name == "holdout":
             size = min(int(np.ceil(self.test_size * n_rows)), n_rows - 1)
-            counts = np.unique_counts(labels).counts if labels is not None else np.zeros(1)
+            counts = np.unique(labels, return_counts=True)[1] if labels is not None else np.zeros(1)
             if groups is not None:
                 splitter = model_selection.GroupShuffleSplit(self.repeats, test_size=self.test_size)
             elif counts.min() >= 2 and len(counts) <= min(size, n_rows - size):

@@ -84,11 +84,9 @@ class RunFolder:
         write_text(self.path / "run.json", _as_json(self._run))
 
     def _written_before(self) -> dict[str, str]:
-        """A run of nearlab 0.1.0 has no digests, and its files count as nearlab's."""
-        stored = self.read_json("run.json") if (self.path / "run.json").exists() else {"files": {}}
-        if "files" not in stored:
-            return result_files.digests(self.path, RESULT_FILES)
-        return stored["files"] if isinstance(stored["files"], dict) else {}
+        """A run of nearlab 0.1.0 has no digests, so nothing shows that its files are unchanged."""
+        stored = self.read_json("run.json").get("files") if (self.path / "run.json").exists() else None
+        return stored if isinstance(stored, dict) else {}
 
     def check(self, command: str, hashes: dict[str, str]) -> None:
         """Refuse a folder that is not a run, or is a run on something else."""
@@ -108,9 +106,10 @@ class RunFolder:
         if newer:
             raise InputError(f"The run in {where} has format {run['format']}, from a newer nearlab. Upgrade it.")
         changes = ("another command", "other data", "other folds (cv or seed)")
+        fix = "Set another out." if "files" in run else "Set another out, or cv=kfold if that was its default."
         for old, new, change in zip(stored[1:], (command, hashes["data"], hashes["folds"]), changes, strict=True):
             if old != new:
-                raise InputError(f"The run in {where} was made with {change}, so it cannot resume. Set another out.")
+                raise InputError(f"The run in {where} was made with {change}, so it cannot resume. {fix}")
 
     @contextmanager
     def claimed(self, command: str, hashes: dict[str, str]) -> Iterator[None]:

@@ -62,9 +62,12 @@ def _fits(archive: zipfile.ZipFile, search: Search) -> bool:
             "predictions": (size, n_queries),
             "influence": (size, BLOCKS),
         }
+    # That release tuned too low where rows have twins.
+    was_tuned = dict(search.parameters).get("effort") is None and facts["settings"].get("effort") is not None
     shapes["distances"] = sampled, search.ks[-1]
     return (
         facts.keys() >= _FACTS
+        and not was_tuned
         and ("algorithm" in facts["settings"]) == search.setup.is_exact
         and all(array.size and array.dtype.kind in "fiu" and array.shape == shapes[n] for n, array in arrays.items())
     )

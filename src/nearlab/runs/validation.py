@@ -19,9 +19,7 @@ def _by_time(scheme: Scheme, dataset: Dataset, timeline: Timeline, notes: list[s
         return scheme
     if scheme.repeats > 1:
         raise InputError(f"{ordered}, which matters, and folds in time order cannot be repeated. Leave out cv.repeats.")
-    notes.append(
-        f"{ordered}, and shuffled folds could flatter the model, so each fold predicts later rows from earlier."
-    )
+    notes.append(f"{ordered}, so each fold predicts later rows from earlier ones. If that is no time, set cv=kfold.")
     return replace(scheme, name="time")
 
 
