@@ -224,6 +224,7 @@ CONSTANTS = {
     "sums": np.where(LABELS > 1, 0.1 + 0.2, 0.3),
     "shares": rng.dirichlet(np.ones(40), 200).sum(axis=1),
     "single precision": rng.dirichlet(np.ones(6), 200).astype(np.float32).sum(axis=1),
+    "large terms": (X[:, 0] * 1e3 + 0.3) - X[:, 0] * 1e3,
     "differences": (X[:, 0] + 0.1) - X[:, 0] - 0.1,
 }
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from nearlab.typing import Array
 
-_DOUBLE_ERROR = 64 * 2.0**-52  # relative: enough for a sum of thousands of terms
+_DOUBLE_ERROR = 1e-11  # relative: enough for a long sum, or a difference of far larger terms
 _SINGLE_ERROR = 4 * 2.0**-23
 _RESIDUE, _RESIDUE_BITS = 1e-6, 8
 
