@@ -4,6 +4,7 @@ from nearlab.search.arrays import LARGEST_VALUE, check_matrix, row_blocks
 from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.backends.faiss.index import has_effort
 from nearlab.search.duplicates import Duplicates, find_duplicates
+from nearlab.search.found_points import FoundPoints, keeping, replay
 from nearlab.search.index import Neighborhoods, NeighborIndex, without_own
 from nearlab.search.kernels.jit import inlined, kernel
 from nearlab.search.kernels.selection import TIE_TOLERANCE
@@ -26,6 +27,7 @@ __all__ = [
     "TIE_TOLERANCE",
     "Duplicates",
     "ExactIndex",
+    "FoundPoints",
     "NeighborIndex",
     "Neighborhoods",
     "OtherRowsError",
@@ -40,9 +42,11 @@ __all__ = [
     "has_effort",
     "in_pieces",
     "inlined",
+    "keeping",
     "kernel",
     "new_index",
     "query_recall",
+    "replay",
     "resolve_metric",
     "row_blocks",
     "thread_count",
