@@ -60,17 +60,49 @@ def test_rows_in_date_order_are_validated_in_time_order(nearlab, step, arguments
     table = days().assign(level=lambda rows: np.arange(len(rows)) ** 1.1)
     out, best, _ = sweep(nearlab, table[::step], "k=3", "weights=uniform", "scaling=none", "data.drop=day", *arguments)
     expected = cross_val_score(KNeighborsRegressor(3), table[["x", "level"]], table.y, cv=TimeSeriesSplit()).mean()
-    assert best["score"] == pytest.approx(expected) and "in time order" in out and "not clearly better" in out
+    assert best["score"] == pytest.approx(expected) and "in time order" in out and "do not rely" in out
 
 
 def test_shuffled_folds_stay_where_time_makes_no_difference_or_they_are_asked_for(nearlab):
     table = days(700, drift=0)
     out, best, summary = sweep(nearlab, table[:600], "k=9")
     assert summary["data"]["cv"]["name"] == "kfold" and "as well as any" in out
-    assert r2_score(table.y[600:], library.load("run/model.nearlab").predict(table[600:])) > best["score"] - 0.15
+    assert "left out, time that makes no difference: day" in out
+    assert r2_score(table.y[600:], library.load("run/model.nearlab").predict(table[600:])) > best["score"] - 0.04
     days().to_csv("walk.csv", index=False)
     assert "5-fold cross" in nearlab("data.path=walk.csv", "data.target=y", "cv=kfold", "dry_run=true").out
     assert "cannot be repeated" in nearlab("data.path=walk.csv", "data.target=y", "cv.repeats=2", status=2).err
+
+
+SPELLED_TIMES = {
+    "day": lambda t: t,
+    "dt": lambda t: t.dt.strftime("%Y%m%d"),
+    "created_at": lambda t: (t - pd.Timestamp(0)).dt.total_seconds().astype(int),
+    "year": lambda t: t.dt.year,
+}
+
+
+@pytest.mark.parametrize("name", SPELLED_TIMES)
+def test_time_is_recognised_however_it_is_written(nearlab, name):
+    table = days(500)
+    table.drop(columns="day").assign(**{name: SPELLED_TIMES[name](table.day)}).to_csv("t.csv", index=False)
+    assert f"in the order of {name!r}, so each" in nearlab("data.path=t.csv", "data.target=y", "dry_run=true").out
+
+
+def test_a_panel_is_validated_by_its_dates_and_a_duration_is_no_date(nearlab):
+    panel = pd.concat([days(120, seed=shop).assign(shop=f"s{shop}") for shop in range(3)])
+    by_date = sweep(nearlab, panel.sort_values("day", kind="stable"), "k=3")[1]["score"]
+    Path("run").rename("first")
+    assert sweep(nearlab, panel, "k=3")[1]["score"] == pytest.approx(by_date)
+    days().assign(day=lambda rows: rows.y.round(2)).sort_values("day").add_suffix("_time").to_csv("t.csv", index=False)
+    Path("t.csv").write_text(Path("t.csv").read_text().replace("day_time", "cook_time"))
+    assert "5-fold cross" in nearlab("data.path=t.csv", "data.target=y_time", "dry_run=true").out
+
+
+def test_a_held_out_file_of_one_class_is_still_reported(nearlab):
+    classes_of([0.9, 0.1], 200, 1).query("y == 'P'").to_csv("new.csv", index=False)
+    out, best, _ = sweep(nearlab, classes_of([0.9, 0.1], 400, 0), "k=5", "data.test=new.csv", "cv=holdout")
+    assert "ROC AUC is undefined" in out and 0.5 < best["accuracy_test"] < 1
 
 
 def test_the_cv_estimators_notice_time_too():
@@ -80,6 +112,8 @@ def test_the_cv_estimators_notice_time_too():
         for table in (days(drift=drift, seed=seed) for seed in range(12))
     ]
     assert found[:12].count(None) >= 10 and found[12:] == ["day"] * 12
+    indexed = days().set_index("day")
+    assert library.KNNRegressorCV(5).fit(indexed[["x"]], indexed.y).time_column_ == "the index"
 
 
 def test_what_counts_as_time_order():

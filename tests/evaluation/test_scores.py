@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
+from sklearn.dummy import DummyClassifier
 
 from nearlab import KNNClassifier, KNNRegressor
-from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, Scorer
+from nearlab.evaluation import baseline
+from nearlab.evaluation.scores import SCORES, Predictions, Score, find_score
 
 
 def scored_problem(seed, n_classes, weights):
@@ -38,19 +40,46 @@ def test_scores_equal_scikit_learns(problem):
             }
     else:
         functions = {
+            "mse": metrics.mean_squared_error,
             "r2": metrics.r2_score,
             "rmse": metrics.root_mean_squared_error,
             "mae": metrics.mean_absolute_error,
         }
         expected = {name: function(y, predicted, sample_weight=w) for name, function in functions.items()}
-    scorer = Scorer(votes, y, w, n_classes)
-    assert {name: scorer.score(name)[0] for name in expected} == pytest.approx(expected, abs=1e-9)
+    predictions = Predictions(votes, y, w, n_classes)
+    assert {name: SCORES[name](predictions)[0] for name in expected} == pytest.approx(expected, abs=1e-9)
 
 
 @given(problems, st.integers(0, 59))
 def test_influence_is_the_derivative_by_a_rows_weight(problem, row):
     _, _, y, w, votes = scored_problem(*problem)
-    scorer, nudged = Scorer(votes, y, w, problem[1]), w * (1 + 1e-6 * (np.arange(len(w)) == row))
-    for name in CLASSIFICATION if problem[1] else REGRESSION:
-        slope = (Scorer(votes, y, nudged, problem[1]).score(name) - scorer.score(name)) / 1e-6
-        assert scorer.influence(name)[0, row] == pytest.approx(slope[0], abs=1e-6), name
+    predictions = Predictions(votes, y, w, problem[1])
+    nudged = Predictions(votes, y, w * (1 + 1e-6 * (np.arange(len(w)) == row)), problem[1])
+    for score in SCORES.values():
+        if (score.task == "classification") == bool(problem[1]) and (
+            influence := score.influence(predictions)
+        ) is not None:
+            slope = (score(nudged) - score(predictions)) / 1e-6
+            assert influence[0, row] == pytest.approx(slope[0], abs=1e-6), score.name
+
+
+def test_a_score_needs_no_formula_for_its_influence():
+    class Plain(Score):
+        value = SCORES["f1_macro"].value
+
+    _, _, y, w, votes = scored_problem(0, 3, "uniform")
+    arguments = Predictions(votes, y, w, 3), np.arange(60) % 30, 40
+    exact, by_leaving_out = (score.block_influence(*arguments) for score in (SCORES["f1_macro"], Plain()))
+    np.testing.assert_allclose(by_leaving_out, exact, atol=0.2 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("name", ["accuracy", "balanced_accuracy", "f1_macro", "roc_auc_ovr", "neg_log_loss"])
+def test_the_baseline_is_a_dummys_score(name):
+    rng = np.random.default_rng(0)
+    X, y, w = np.zeros((90, 1)), rng.choice(3, 90, p=[0.2, 0.5, 0.3]), rng.uniform(1, 2, 90)
+    dataset = KNNClassifier().fit(X, y, w).dataset_
+    expected = metrics.get_scorer(name)(
+        DummyClassifier().fit(X[:50], y[:50], w[:50]), X[50:], y[50:], sample_weight=w[50:]
+    )
+    found = baseline(dataset.take(np.arange(50)), dataset.take(np.arange(50, 90)), find_score(name, "classification"))
+    assert found == pytest.approx(abs(expected))

@@ -24,7 +24,7 @@ def asked(monkeypatch):
     found, has = {}, RunFolder.has
 
     def spy(folder, search, fold):
-        found[folder.path / "units" / f"{search.key(fold)}.npz"] = search, fold
+        found[folder.path / "units" / f"{search.key}-{fold}.npz"] = search, fold
         return has(folder, search, fold)
 
     monkeypatch.setattr(RunFolder, "has", spy)
@@ -67,7 +67,7 @@ def test_every_damage_to_a_unit_is_noticed_and_mended(nearlab, asked):
 def test_a_unit_without_a_seal_is_reused_only_if_it_is_whole_and_fits(nearlab, asked):
     shutil.copytree(FORMAT_1, "run")
     nearlab("experiment=run/config.yaml", "out=run")
-    assert not list(Path("run").glob("*.edited*"))
+    assert Path("run/results.edited.csv").read_bytes() == (FORMAT_1 / "results.csv").read_bytes()  # it has no digests
     stored = {path: (FORMAT_1 / "units" / path.name).read_bytes() for path in asked}
     for path, unit in asked.items():
         assert [passes(path, other, unit) for other in stored.values()] == [other == path for other in stored]
@@ -76,6 +76,9 @@ def test_a_unit_without_a_seal_is_reused_only_if_it_is_whole_and_fits(nearlab, a
     whole = stored[path]
     arrays = dict(np.load(io.BytesIO(whole)))
     assert passes(path, resaved(whole), unit)
+    facts = json.loads(arrays["facts"].item())
+    tuned = json.dumps(facts | {"settings": facts["settings"] | {"effort": 9}})
+    assert not passes(path, resaved(whole, facts=tuned), unit)
     for name, array in arrays.items():
         wrong = [None, np.array("{}"), np.zeros(0), np.zeros((*array.shape, 2))]
         wrong += [array[:-1], array[..., :-1]] if name not in ("facts", "latencies") else []
@@ -88,7 +91,7 @@ def test_a_unit_without_a_seal_is_reused_only_if_it_is_whole_and_fits(nearlab, a
 @pytest.mark.parametrize("command", [SWEEP, ["data=diabetes", "k=1,3", "backend=exact,faiss", "cv.folds=2", "out=run"]])
 def test_resuming_keeps_every_file_that_the_user_changed(nearlab, command):
     nearlab(*command)
-    written = {path.relative_to("run").as_posix() for path in Path("run").rglob("*.*") if path.parent.name != "units"}
+    written = {path.relative_to("run").as_posix() for path in Path("run").rglob("*.*") if path.suffix != ".npz"}
     written -= {"run.json", ".nearlab.lock"}
     assert written == set(json.loads(Path("run/run.json").read_text())["files"])
     theirs = [".lock", ".notes.partial", "units/.notes.partial", "mine/.0123456789ab.partial", "figures/mine.png"]
@@ -121,6 +124,7 @@ def test_only_changed_files_move_and_never_onto_another(tmp_path):
 def test_what_a_stopped_run_wrote_is_still_its_own(tmp_path):
     with pytest.raises(KeyboardInterrupt), (folder := RunFolder(tmp_path / "stopped")).claimed("sweep", HASHES):
         folder.write_text("config.yaml", "k: 3")
+        (folder.path / "units").mkdir()
         with replacing(folder.path / "units" / "unit.npz"):
             shutil.copytree(folder.path, tmp_path / "killed")
         (folder.path / "results.csv").write_text("ours")

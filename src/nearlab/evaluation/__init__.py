@@ -1,66 +1,58 @@
 """Folds, scores and choosing K."""
 
-from nearlab.evaluation.chronology import Timeline, find_timeline, tells_time, time_columns, time_matters
+from nearlab.evaluation.chronology import (
+    LEFT_OUT,
+    Timeline,
+    find_timeline,
+    tells_time,
+    time_columns,
+    time_matters,
+    without_time,
+)
+from nearlab.evaluation.correction import as_votes, baseline, corrected_score, score_on
+from nearlab.evaluation.engine import Ranking, standard_error, sweep
 from nearlab.evaluation.folds import BLOCKS, Fold, Scheme, resampling_blocks
-from nearlab.evaluation.grid import (
-    MOST_CONFIGURATIONS,
-    Axes,
-    BackendAxes,
-    Parameters,
-    SearchSpace,
-    combinations,
-    first_ks,
-    further_ks,
-    search_spaces,
-    voting_rules,
-)
-from nearlab.evaluation.scores import CLASSIFICATION, NEED_PROBABILITIES, REGRESSION, Scorer, direction
-from nearlab.evaluation.scoring import Scoring, choose_scoring
-from nearlab.evaluation.selection import (
-    SELECTIONS,
-    bootstrap_corrected,
-    choose,
-    equally_good,
-    fold_error,
-    fold_mean,
-    resampled_error,
-)
-from nearlab.evaluation.trial import Trial, cross_validate
+from nearlab.evaluation.grid import Axes, BackendAxes
+from nearlab.evaluation.plan import Plan, Search, Unit, make_plan, reference_for, units_of
+from nearlab.evaluation.scores import SCORES, Score
+from nearlab.evaluation.scoring import choose_scoring
+from nearlab.evaluation.selection import SELECTIONS, fold_mean
+from nearlab.evaluation.trial import Scored, Trial
+from nearlab.evaluation.winner import model_for
 
 __all__ = [
     "BLOCKS",
-    "CLASSIFICATION",
-    "MOST_CONFIGURATIONS",
-    "NEED_PROBABILITIES",
-    "REGRESSION",
+    "LEFT_OUT",
+    "SCORES",
     "SELECTIONS",
     "Axes",
     "BackendAxes",
     "Fold",
-    "Parameters",
+    "Plan",
+    "Ranking",
     "Scheme",
-    "Scorer",
-    "Scoring",
-    "SearchSpace",
+    "Score",
+    "Scored",
+    "Search",
     "Timeline",
     "Trial",
-    "bootstrap_corrected",
-    "choose",
+    "Unit",
+    "as_votes",
+    "baseline",
     "choose_scoring",
-    "combinations",
-    "cross_validate",
-    "direction",
-    "equally_good",
+    "corrected_score",
     "find_timeline",
-    "first_ks",
-    "fold_error",
     "fold_mean",
-    "further_ks",
-    "resampled_error",
+    "make_plan",
+    "model_for",
+    "reference_for",
     "resampling_blocks",
-    "search_spaces",
+    "score_on",
+    "standard_error",
+    "sweep",
     "tells_time",
     "time_columns",
     "time_matters",
-    "voting_rules",
+    "units_of",
+    "without_time",
 ]

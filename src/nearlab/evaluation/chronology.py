@@ -13,7 +13,7 @@ import numpy as np
 from nearlab.evaluation.trial import Trial
 from nearlab.models import Dataset, Recipe, Rule
 from nearlab.search import ExactIndex
-from nearlab.tables import DATE, NUMBER, Column, Schema
+from nearlab.tables import DATE, Column, Schema
 from nearlab.typing import Array
 
 _TIME_WORDS = {"date", "datetime", "timestamp", "year", "quarter", "month", "week", "day", "epoch", "period"}
@@ -89,13 +89,13 @@ def _losses(dataset: Dataset, splits: list[tuple[Array, Array]], n_jobs: int | N
     ks = np.array([k for k in _KS if k <= min(len(train) for train, _ in splits)])
     for train, test in splits:
         trial = Trial(dataset.take(train), dataset.take(test), Recipe("standard"), ExactIndex(n_jobs=n_jobs), rule)
-        table, truth = trial.search(ks[-1], [rule])[rule.ties][0], dataset.targets[test, 0]
-        votes = trial.retriever.counters[0].vote(table, rule, ks, None, True, 1)
+        predictions = trial.predictions(trial.search(ks[-1], [rule])[rule.ties], rule, ks, shares=True)[0]
+        votes, truth = predictions.votes, predictions.truth
         if dataset.classes:
             terms = votes.shares * (votes.shares - 2 * (votes.labels == truth[votes.owners]))
             parts.append(1 + np.add.reduceat(terms, votes.offsets[:-1], axis=1))
         else:
-            parts.append((votes.predicted - truth) ** 2)
+            parts.append(predictions.squared_errors)
     losses = np.hstack(parts)
     return losses[losses.mean(axis=1).argmin()]
 

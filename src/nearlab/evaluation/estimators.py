@@ -2,61 +2,37 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from os import PathLike
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin, is_classifier
 from sklearn.model_selection import GroupKFold, LeaveOneOut, check_cv
 
 from nearlab.errors import InputError, check_choice
-from nearlab.evaluation.chronology import find_timeline, time_columns, time_matters
-from nearlab.evaluation.folds import Fold, Scheme, all_against_all, times_tested
-from nearlab.evaluation.grid import Axes, first_ks, further_ks, search_spaces, voting_rules
-from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, direction
+from nearlab.evaluation.chronology import Timeline, find_timeline, time_columns, time_matters, without_time
+from nearlab.evaluation.engine import InMemory, Ranking, sweep
+from nearlab.evaluation.folds import Fold, Scheme, all_against_all
+from nearlab.evaluation.grid import Axes, BackendAxes
+from nearlab.evaluation.plan import make_plan
 from nearlab.evaluation.scoring import choose_scoring
-from nearlab.evaluation.selection import SELECTIONS, choose, fold_error, fold_mean
-from nearlab.evaluation.trial import cross_validate
-from nearlab.models import (
-    Dataset,
-    Explanation,
-    KNNClassifier,
-    KNNModel,
-    KNNRegressor,
-    Recipe,
-    Rule,
-    check_fitted,
-    note_input,
-    read_dataset,
-    store_parameters,
-)
-from nearlab.search import NeighborIndex, UnsupportedError, new_index
+from nearlab.evaluation.selection import SELECTIONS, fold_mean
+from nearlab.evaluation.winner import model_for
+from nearlab.models import Dataset, Explanation, check_fitted, note_input, read_dataset, resolve_k, store_parameters
+from nearlab.search import UnsupportedError, new_index
 from nearlab.typing import Array
 
 _MOST_KS = 100_000
-_SCIKIT_LEARN_NAMES = {
-    "roc_auc_ovr": "roc_auc",
-    "neg_log_loss": "log_loss",
-    "neg_root_mean_squared_error": "rmse",
-    "neg_mean_absolute_error": "mae",
-    "neg_mean_squared_error": "mse",
-}
+_PLAIN = {"backend": "exact", "metric": "euclidean", "scaling": "none", "class_weight": None, "weights": "uniform"}
 
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
 
 
-class _Setup(NamedTuple):
-    settings: dict[str, Any]  # of the estimator
-    recipe: Recipe
-    index: NeighborIndex
-
-
 class _KNNSearch(MultiOutputMixin, BaseEstimator):
-    _model: ClassVar[type[KNNModel]]
     time_column_: str | None
 
     def __init__(
@@ -91,11 +67,37 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
             raise InputError(f"{name} must list from 1 to {_MOST_KS:,} values.")
         return values
 
+    def _backends(self) -> tuple[BackendAxes, ...]:
+        """Each is named by its place in the list, or by its own name."""
+        fixed = {name: getattr(self, name) for name in ("metric_params", "algorithm", "leaf_size", "n_jobs")}
+        backends, refusal = [], None
+        for place, backend in enumerate(self._axis("backend") or ("exact",)):
+            try:
+                index = new_index(backend, **fixed)
+                parameters = {name: (value,) for name, value in index.changed_parameters().items()}
+                backends.append(
+                    BackendAxes(backend if isinstance(backend, str) else str(place), type(index), parameters)
+                )
+            except UnsupportedError as error:
+                refusal = error
+        if refusal and not backends:
+            raise refusal
+        return tuple(backends)
+
     def _axes(self) -> Axes:
         swept = {name: self._axis(name) for name in ("weights", "class_weight", "metric", "scaling")}
         fixed = {name: (getattr(self, name),) for name in ("p", "ties", "epsilon", "sigma")}
         given: dict[str, Any] = {name: values for name, values in (swept | fixed).items() if values}
-        return Axes(self._axis("n_neighbors"), **given, metric_params=self.metric_params)
+        return Axes(self._axis("n_neighbors"), **given, backend=self._backends(), metric_params=self.metric_params)
+
+    def _timeline(self, X: Any, dataset: Dataset, groups: Any) -> Timeline | None:
+        if groups is not None or not isinstance(self.cv, str) or self.cv != "auto":
+            return None
+        index = getattr(X, "index", None)
+        dated = []
+        if isinstance(index, pd.DatetimeIndex):
+            dated.append(("the index", np.asarray((index - pd.Timestamp(0, tz=index.tz)).total_seconds())))
+        return find_timeline(itertools.chain(time_columns(dataset), dated))
 
     def _folds(self, dataset: Dataset, groups: Any) -> list[Fold]:
         named = check_choice("cv", self.cv, ["auto", "loo"]) if isinstance(self.cv, str) else None
@@ -105,110 +107,74 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
             is_scikit_learns = type(cv).__module__.startswith("sklearn.")
             if not hasattr(cv, "split") or (is_scikit_learns and "Group" not in type(cv).__name__):
                 raise InputError("This cv would ignore groups. Give a number of folds, or a splitter by groups.")
-        timeline = find_timeline(time_columns(dataset)) if named == "auto" and groups is None else None
-        if timeline and time_matters(dataset, timeline, self.n_jobs):
-            self.time_column_ = timeline.column
-            return Scheme("time").split(dataset, order=timeline.order)
         if isinstance(cv, LeaveOneOut):
             return all_against_all(len(dataset))
         y = dataset.targets[:, 0] if dataset.targets.shape[1] == 1 else dataset.targets
         splitter = check_cv(cv, y, classifier=is_classifier(self))
         rows = np.arange(len(dataset))  # also turns masks into positions
-        return [Fold(np.sort(rows[train]), rows[test]) for train, test in splitter.split(dataset.matrix, y, groups)]
-
-    def _setups(self, axes: Axes, dataset: Dataset) -> list[_Setup]:
-        setups, refusal = [], None
-        fixed = {name: getattr(self, name) for name in ("metric_params", "algorithm", "leaf_size", "n_jobs")}
-        for backend in self._axis("backend") or ("exact",):
-            own = axes
-            if (
-                isinstance(backend, NeighborIndex)
-                and not axes.metric
-                and (backend.metric, backend.p) != ("minkowski", 2)
-            ):
-                own = replace(axes, metric=(backend.metric,), p=axes.p if self.p != 2 else (backend.p,))
-            for recipe, metric, p in search_spaces(own, dataset, []):
-                settings: dict[str, Any] = {"backend": backend, "metric": metric, "p": p or 2}
-                try:
-                    index = new_index(**settings, **fixed)
-                    index.check_parameters()
-                    setups.append(_Setup(settings | fixed | {"scaling": recipe.scaling}, recipe, index))
-                except UnsupportedError as error:
-                    refusal = error
-        if refusal and not setups:
-            raise refusal
-        return setups
+        folds = [Fold(np.sort(rows[train]), rows[test]) for train, test in splitter.split(dataset.matrix, y, groups)]
+        if not folds or not all(len(fold.test) for fold in folds):
+            raise InputError("cv must give at least one fold, and every fold some test rows.")
+        return folds
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every combination, then refit the winner on all rows."""
-        names = CLASSIFICATION if is_classifier(self) else (*REGRESSION, "mse")
-        known = [*names, *(alias for alias, name in _SCIKIT_LEARN_NAMES.items() if name in names)]
-        asked = self.scoring and check_choice("scoring", self.scoring, known)
         check_choice("select", self.select, SELECTIONS)
         dataset = read_dataset(X, y, sample_weight, is_classifier(self), self.features, self.n_jobs)
-        axes, self.time_column_ = self._axes(), None
-        score, class_weights, _ = choose_scoring(dataset, _SCIKIT_LEARN_NAMES.get(asked, asked), axes.class_weight)
-        class_weights = axes.class_weight or tuple(None if each == "none" else each for each in class_weights)
+        axes, features, self.time_column_ = self._axes(), self.features, None
+        scoring = choose_scoring(dataset, self.scoring, axes.class_weight, "scoring")
         # One mapping says what errors cost. A plain score would undo it, by choosing a K at which it does least.
-        costs = class_weights[0] if not asked and isinstance(getattr(self, "class_weight", None), Mapping) else None
-        score = score if costs is None else "accuracy"
-        if not (folds := self._folds(dataset, groups)) or not all(len(fold.test) for fold in folds):
-            raise InputError("cv must give at least one fold, and every fold some test rows.")
-        deepest, rules = min(fold.deepest(dataset) for fold in folds), voting_rules(axes, class_weights)
-        if not (ks := first_ks(axes, len(dataset), deepest, [], "n_neighbors")):
+        costs = getattr(self, "class_weight", None)
+        costs = costs if isinstance(costs, Mapping) and self.scoring is None else None
+        scoring = scoring if costs is None else scoring._replace(score="accuracy")
+
+        if (timeline := self._timeline(X, dataset, groups)) and time_matters(dataset, timeline, self.n_jobs):
+            self.time_column_, folds = timeline.column, Scheme("time").split(dataset, order=timeline.order)
+        else:
+            folds = self._folds(dataset, groups)
+            if timeline and features is None and (timeless := without_time(dataset, timeline)).schema:
+                dataset, features = timeless, [column.name for column in timeless.schema.used]
+        deepest = min(fold.deepest(dataset) for fold in folds)
+        if min((resolve_k(k, len(dataset)) for k in axes.k), default=1) > deepest:
             raise InputError(f"n_neighbors is more than a fold's training rows (n_samples={deepest}).")
 
-        settings: list[dict[str, Any]] = []
-        scores, errors = np.empty((len(folds), 0)), np.empty(0)
-        families: list[int] = []
-        while ks:
-            setups = self._setups(axes, dataset)
-            for number in range(len(setups)):  # each index is dropped once it has been scored
-                own, recipe, index = setups.pop(0)
-                by_fold, resampled = cross_validate(dataset, folds, recipe, index, ks, rules, score, costs)
-                scores = np.hstack([scores, by_fold := by_fold.reshape(len(folds), -1)])
-                errors = np.append(errors, resampled if len(folds) == 1 else fold_error(by_fold, times_tested(folds)))
-                depth = {"depth": None if index.is_exact else ks[-1]}
-                settings += [own | self._voting(rule) | depth | {"n_neighbors": k} for rule in rules for k in ks]
-                families += np.repeat(np.arange(len(rules)) + number * len(rules), len(ks)).tolist()
-            exact, all_ks = np.array([[not each["depth"], each["n_neighbors"]] for each in settings]).T
-            merits = direction(score) * fold_mean(scores)
-            eligible = np.where(exact == exact.max(), merits, np.nan)
-            ks = () if axes.k else further_ks(eligible, errors, all_ks, len(dataset), deepest)
-
-        self.best_index_ = choose(eligible, errors, all_ks, np.array(families), self.select)
-        self.scoring_, self.n_splits_ = asked or score, len(folds)
-        self._record(settings, -scores if self.scoring_.startswith("neg_") else scores, errors, merits)
-        self.best_estimator_ = self._model(**settings[self.best_index_], features=self.features).fit_dataset(dataset)
+        ranking = sweep(make_plan(axes, dataset, folds, scoring), InMemory(dataset, folds, costs), folds, len(dataset))
+        self.best_index_, self.n_splits_ = ranking.winner(self.select), len(folds)
+        self.scoring_ = self.scoring or scoring.score
+        self._record(ranking)
+        self.best_estimator_ = model_for(ranking, self.best_index_, is_classifier(self), features).fit_dataset(dataset)
         note_input(self, dataset)
         if is_classifier(self):
             self.classes_ = self.best_estimator_.classes_
         return self
 
-    def _voting(self, rule: Rule) -> dict[str, Any]:
-        balance = {"class_weight": rule.class_weight} if is_classifier(self) else {}
-        return balance | {"weights": rule.weights, "ties": rule.ties, "epsilon": rule.epsilon, "sigma": rule.sigma}
+    def _settings(self, ranking: Ranking) -> list[dict[str, Any]]:
+        """What each configuration has for the parameters that were lists, or that "auto" took off the plain value."""
+        given = {str(place): backend for place, backend in enumerate(self._axis("backend"))}
+        settings = []
+        for row, search in enumerate(ranking.searches):
+            (recipe, metric, _), rule, backend = search.setup.space, ranking.rule(row), search.setup.backend
+            balance = None if rule.class_weight == "none" else rule.class_weight
+            values = given.get(backend, backend), metric, recipe.scaling, balance, rule.weights
+            settings.append(dict(zip(_PLAIN, values, strict=True)))
+        swept = [
+            name
+            for name, plain in _PLAIN.items()
+            if _is_list(getattr(self, name, None)) or (not self._axis(name) and any(s[name] != plain for s in settings))
+        ]
+        pairs = zip(settings, ranking.ks.tolist(), strict=True)
+        return [{name: setting[name] for name in swept} | {"n_neighbors": k} for setting, k in pairs]
 
-    def _record(self, settings: list[dict[str, Any]], scores: Array, errors: Array, merits: Array) -> None:
-        def is_chosen(name: str, usual: Any) -> bool:
-            chosen_here = not self._axis(name) and any(setting.get(name) != usual for setting in settings)
-            return chosen_here or _is_list(getattr(self, name, None))
-
-        usual = {
-            "backend": "exact",
-            "metric": "euclidean",
-            "scaling": "none",
-            "class_weight": None,
-            "weights": "uniform",
-        }
-        swept = [*(name for name, value in usual.items() if is_chosen(name, value)), "n_neighbors"]
+    def _record(self, ranking: Ranking) -> None:
+        settings, merits = self._settings(ranking), ranking.score.direction * fold_mean(ranking.fold_scores)
+        scores = -ranking.fold_scores if self.scoring_.startswith("neg_") else ranking.fold_scores
         self.cv_results_: dict[str, Any] = {
-            "params": [{name: setting[name] for name in swept} for setting in settings],
-            **{f"param_{name}": np.fromiter((setting[name] for setting in settings), object) for name in swept},
+            "params": settings,
+            **{f"param_{name}": np.fromiter((setting[name] for setting in settings), object) for name in settings[0]},
             **{f"split{number}_test_score": values for number, values in enumerate(scores)},
             "mean_test_score": fold_mean(scores),
             "std_test_score": scores.std(axis=0),
-            "se_test_score": errors,
+            "se_test_score": ranking.errors,
             "rank_test_score": rankdata(np.nan_to_num(-merits, nan=np.inf), "min").astype(np.int32),
         }
         self.best_params_ = self.cv_results_["params"][self.best_index_]
@@ -259,8 +225,6 @@ class KNNClassifierCV(ClassifierMixin, _KNNSearch):
     time_column_ : the column in whose order the folds were made, or None.
     """
 
-    _model = KNNClassifier
-
     def __init__(
         self,
         n_neighbors: Any = "auto",
@@ -291,5 +255,3 @@ class KNNClassifierCV(ClassifierMixin, _KNNSearch):
 
 class KNNRegressorCV(RegressorMixin, _KNNSearch):
     """`KNNRegressor` with its settings chosen by cross-validation; see `KNNClassifierCV`."""
-
-    _model = KNNRegressor

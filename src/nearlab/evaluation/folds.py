@@ -1,6 +1,7 @@
 """Ways to split rows into training and test rows."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,10 +34,10 @@ def all_against_all(n_rows: int) -> list[Fold]:
     return [Fold(np.arange(n_rows), np.arange(n_rows), leave_one_out=True)]
 
 
-def times_tested(folds: list[Fold]) -> float:
-    """How often the folds test the same row: the number of repeats."""
-    counts = np.bincount(np.concatenate([fold.test for fold in folds]))
-    return float(counts.sum() / np.count_nonzero(counts))
+def even_repeats(folds: Sequence[Fold]) -> int | None:
+    """How often several folds test each row that they test; None for one fold, or for folds that overlap at random."""
+    counts = np.unique(np.bincount(np.concatenate([fold.test for fold in folds])))
+    return int(counts[-1]) if np.count_nonzero(counts) == 1 and len(folds) > counts[-1] else None
 
 
 @dataclass(frozen=True)

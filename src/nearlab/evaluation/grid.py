@@ -11,7 +11,7 @@ import numpy as np
 from nearlab.errors import InputError
 from nearlab.evaluation.selection import choose
 from nearlab.models import Dataset, Recipe, Rule, encoded_width, resolve_k
-from nearlab.search import ExactIndex, NeighborIndex, differ_by_rounding, resolve_metric, usual_name
+from nearlab.search import METRICS, ExactIndex, NeighborIndex, differ_by_rounding, resolve_metric, usual_name
 from nearlab.tables import NUMBER
 from nearlab.typing import Array
 
@@ -109,18 +109,17 @@ def _varying_roles(dataset: Dataset) -> list[str]:
 
 def _plainest(space: SearchSpace, axes: Axes, varying: list[str], width: int) -> SearchSpace:
     """One name for all spaces that have the same neighbours with the same votes."""
-    recipe, (metric, p, *_) = space.recipe, resolve_metric(space.metric, space.p or 2)
+    recipe, metric = space.recipe, resolve_metric(space.metric, space.p or 2, axes.metric_params)
     if recipe.reduce != "none":
         recipe = replace(recipe, dims=recipe.dims or max(1, width // 2))
-        if recipe.dims == width and (recipe.reduce == "select" or metric in ("euclidean", "mahalanobis")):
+        if recipe.dims == width and (recipe.reduce == "select" or (metric.is_norm and metric.rotation_invariant)):
             recipe = Recipe(recipe.scaling)
-    needs_units = any(axes.epsilon) or axes.sigma != (None,) or any(map(callable, axes.weights)) or axes.metric_params
-    if varying == [NUMBER] and metric != "cosine" and not needs_units:
+    needs_units = any(axes.epsilon) or axes.sigma != (None,) or any(map(callable, axes.weights))
+    if varying == [NUMBER] and metric.is_norm and not needs_units:
         return SearchSpace(replace(recipe, scaling="none"), "euclidean", 2.0)
-    undoes_scaling = metric == "mahalanobis" and recipe.reduce != "pca" and not axes.metric_params
-    if undoes_scaling or NUMBER not in varying:
+    if (metric.scale_invariant and recipe.reduce != "pca") or NUMBER not in varying:
         recipe = replace(recipe, scaling="none")
-    return SearchSpace(recipe, metric, p)
+    return SearchSpace(recipe, metric.name, metric.p)
 
 
 def default_metrics(axes: Axes, dataset: Dataset) -> tuple[str, ...]:
@@ -133,7 +132,7 @@ def default_metrics(axes: Axes, dataset: Dataset) -> tuple[str, ...]:
 def search_spaces(axes: Axes, dataset: Dataset, skipped: list[str]) -> list[SearchSpace]:
     """Each distinct space once. A value that the user gave, and that is left out, is added to `skipped`."""
     metrics = tuple(map(usual_name, axes.metric)) or default_metrics(axes, dataset)
-    for metric, p in itertools.product(metrics, axes.p) if "minkowski" not in metrics else ():
+    for metric, p in itertools.product(metrics, axes.p) if not any(METRICS[name].takes_p for name in metrics) else ():
         resolve_metric(metric, p)  # refuses a p that would do nothing
     for dims in axes.dims if set(axes.reduce) == {"none"} else ():
         Recipe(dims=dims)
@@ -142,9 +141,10 @@ def search_spaces(axes: Axes, dataset: Dataset, skipped: list[str]) -> list[Sear
     spaces: dict[SearchSpace, SearchSpace] = {}
     for combination in combinations(swept | {"reduce": axes.reduce, "reduce.dims": axes.dims}):
         metric, p, scaling, reduce, dims = dict(combination).values()
-        metric = "chebyshev" if metric == "minkowski" and p == math.inf else metric  # JSON has no infinity
+        if METRICS[metric].takes_p and p == math.inf:  # JSON has no infinity
+            metric = resolve_metric(metric, p).name
         recipe = Recipe(scaling, reduce, None if reduce == "none" else dims)
-        space = SearchSpace(recipe, metric, p if metric == "minkowski" else None)
+        space = SearchSpace(recipe, metric, p if METRICS[metric].takes_p else None)
         if (recipe.dims or 0) > width:
             skipped.append(f"reduce.dims={dims}, more than the {width} encoded columns")
         elif (first := spaces.setdefault(_plainest(space, axes, varying, width), space)) != space and (
@@ -155,14 +155,14 @@ def search_spaces(axes: Axes, dataset: Dataset, skipped: list[str]) -> list[Sear
     return list(spaces.values())
 
 
-def first_ks(axes: Axes, n_rows: int, deepest: int, skipped: list[str], name: str = "k") -> tuple[int, ...]:
+def first_ks(axes: Axes, n_rows: int, deepest: int, skipped: list[str]) -> tuple[int, ...]:
     """`deepest` is the largest K that every fold allows."""
     if not axes.k:
         return tuple(range(1, min(_FIRST_KS, deepest) + 1))
-    ks = sorted({resolve_k(k, n_rows, name) for k in axes.k})
+    ks = sorted({resolve_k(k, n_rows, "k") for k in axes.k})
     if large := [k for k in ks if k > deepest]:
         listed = ", ".join(map(str, large)) if len(large) < 6 else f"{large[0]} to {large[-1]}"
-        skipped.append(f"{name}={listed}, more than the {deepest} rows that a fold can search")
+        skipped.append(f"k={listed}, more than the {deepest} rows that a fold can search")
     return tuple(k for k in ks if k <= deepest)
 
 

@@ -1,133 +1,206 @@
-"""Scores for every K at once, equal to scikit-learn's.
+"""Scores for every K at once, equal to scikit-learn's. Each is one class, listed in `SCORES`.
 
-Each score also has its influence: how it moves when a row counts once more, to first order. Summed
+A score also has its influence: how it moves when a row counts once more, to first order. Summed
 over blocks of rows, that is all which resampling needs, whatever the score.
 """
 
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from nearlab.errors import check_choice
 from nearlab.evaluation.score_kernels import rank_against_others, sum_by_class
 from nearlab.models import Votes
 from nearlab.search import in_pieces
 from nearlab.typing import Array
 
-CLASSIFICATION = ("accuracy", "balanced_accuracy", "f1_macro", "roc_auc", "log_loss")
-REGRESSION = ("r2", "rmse", "mae")
-LOSSES = ("log_loss", "rmse", "mae", "mse")
-_ROW_MEANS = ("log_loss", "mae", "mse")
-NEED_PROBABILITIES = {"roc_auc", "log_loss"}
+CLASSIFICATION, REGRESSION = "classification", "regression"
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
-def direction(score: str) -> int:
-    """What to multiply by so that larger is better."""
-    return -1 if score in LOSSES else 1
+class ClassSums(NamedTuple):
+    hits: Array  # (ks, classes) the weight that was rightly predicted as each class,
+    claimed: Array  # and that was predicted as it at all
+    actual: Array  # (classes,)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One output's predictions for several K, beside the truth. `n_classes` is 0 in regression."""
+
+    votes: Votes
+    truth: Array  # (rows,) class codes or values
+    weights: Array  # (rows,)
+    n_classes: int
+    threads: int = 1
+
+    @property
+    def predicted(self) -> Array:
+        """(ks, rows)"""
+        return self.votes.predicted
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    def mean(self, values: Array) -> Array:
+        """Over the last axis, which is the rows."""
+        return np.einsum("...i,i", values, self.weights) / self.total
+
+    @cached_property
+    def squared_errors(self) -> Array:
+        return (self.predicted - self.truth) ** 2
+
+    @cached_property
+    def own_shares(self) -> Array:
+        """(ks, rows) the probability of each row's own class."""
+        owners, shares = self.votes.owners, np.zeros(self.predicted.shape)
+        own = np.flatnonzero(self.votes.labels == self.truth[owners])
+        shares[:, owners[own]] = self.votes.shares[:, own]
+        return shares
+
+    @cached_property
+    def class_sums(self) -> ClassSums:
+        hits, claimed = np.zeros((2, len(self.predicted), self.n_classes))
+        sum_by_class(self.predicted, np.ascontiguousarray(self.truth), self.weights, hits, claimed)
+        return ClassSums(hits, claimed, np.bincount(self.truth, self.weights, self.n_classes))
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom > 0, bottom, np.inf)
 
 
-class Scorer:
-    """Scores one output's votes. `n_classes` is 0 in regression."""
+class Score:
+    """A subclass sets `name`, `label` and `task`, and implements `value`. `influence` only adds speed."""
 
-    def __init__(self, votes: Votes, truth: Array, weights: Array, n_classes: int, threads: int = 1) -> None:
-        self.votes, self.truth, self.weights, self.n_classes = votes, np.ascontiguousarray(truth), weights, n_classes
-        self.total, self.threads = weights.sum(), threads
+    name: ClassVar[str]
+    label: ClassVar[str]  # in sentences
+    task: ClassVar[str]
+    is_loss: ClassVar[bool] = False  # smaller is better
+    needs_probabilities: ClassVar[bool] = False
+    aliases: ClassVar[tuple[str, ...]] = ()  # scikit-learn's names
+    is_always_reported: ClassVar[bool] = True
 
-    def score(self, name: str) -> Array:
-        """One value for each K; NaN if the rows have no weight."""
-        if not self.total:
-            return np.full(len(self.votes.predicted), np.nan)
-        if name in _ROW_MEANS:
-            return self._mean(self._row_losses(name))
-        if name in REGRESSION:
-            error = self._mean(self._squares)
-            if name == "rmse":
-                return np.sqrt(error)
-            return 1 - error / self._variance if self._variance > 0 else (error == 0).astype(np.float64)
-        if name == "roc_auc":
-            return self._areas(False)[0]
-        hits, claimed, actual = self._class_sums
-        if name == "accuracy":
-            return hits.sum(axis=1) / self.total
-        if name == "balanced_accuracy":
-            return _ratio(hits, actual).sum(axis=1) / np.count_nonzero(actual)
+    def value(self, predictions: Predictions) -> Array:
+        """(ks,)"""
+        raise NotImplementedError
+
+    def influence(self, predictions: Predictions) -> Array | None:
+        """(ks, rows), summing to zero over the rows."""
+        return None
+
+    @property
+    def direction(self) -> int:
+        """What to multiply by so that larger is better."""
+        return -1 if self.is_loss else 1
+
+    def __call__(self, predictions: Predictions) -> Array:
+        """NaN if the rows have no weight."""
+        return self.value(predictions) if predictions.total else np.full(len(predictions.predicted), np.nan)
+
+    def block_influence(self, predictions: Predictions, blocks: Array, n_blocks: int) -> Array:
+        """(ks, blocks). Without a formula, each block is left out in turn."""
+        influence = np.zeros((len(predictions.predicted), n_blocks))
+        if not predictions.total:
+            return influence
+        if (by_row := self.influence(predictions)) is not None:
+            rows = np.ones(len(blocks)), blocks, np.arange(len(blocks) + 1)
+            return np.asarray(by_row @ csr_array(rows, shape=(len(blocks), n_blocks)))
+        whole = self(predictions)
+        for block in np.unique(blocks):
+            influence[:, block] = whole - self(replace(predictions, weights=predictions.weights * (blocks != block)))
+        return np.nan_to_num(influence)
+
+
+class MeanLoss(Score):
+    """The mean of a loss that each row has by itself."""
+
+    is_loss = True
+
+    def losses(self, predictions: Predictions) -> Array:
+        """(ks, rows)"""
+        raise NotImplementedError
+
+    def value(self, predictions: Predictions) -> Array:
+        return predictions.mean(self.losses(predictions))
+
+    def influence(self, predictions: Predictions) -> Array:
+        losses = self.losses(predictions)
+        return (losses - predictions.mean(losses)[:, None]) * (predictions.weights / predictions.total)
+
+
+class Accuracy(Score):
+    name, label, task = "accuracy", "accuracy", CLASSIFICATION
+
+    def value(self, predictions: Predictions) -> Array:
+        return predictions.class_sums.hits.sum(axis=1) / predictions.total
+
+    def influence(self, predictions: Predictions) -> Array:
+        right = predictions.predicted == predictions.truth
+        return (right - self.value(predictions)[:, None]) * (predictions.weights / predictions.total)
+
+
+class BalancedAccuracy(Score):
+    name, label, task = "balanced_accuracy", "balanced accuracy", CLASSIFICATION
+
+    def value(self, predictions: Predictions) -> Array:
+        hits, _, actual = predictions.class_sums
+        return _ratio(hits, actual).sum(axis=1) / np.count_nonzero(actual)
+
+    def influence(self, predictions: Predictions) -> Array:
+        (hits, _, actual), truth = predictions.class_sums, predictions.truth
+        shortfall = (predictions.predicted == truth) - _ratio(hits, actual)[:, truth]
+        return shortfall * _ratio(predictions.weights, actual[truth]) / np.count_nonzero(actual)
+
+
+class MacroF1(Score):
+    name, label, task = "f1_macro", "macro F1", CLASSIFICATION
+
+    def value(self, predictions: Predictions) -> Array:
+        hits, claimed, actual = predictions.class_sums
         return _ratio(2 * hits, claimed + actual).sum(axis=1) / np.count_nonzero(claimed + actual, axis=1)
 
-    def influence(self, name: str) -> Array:
-        """(ks, rows), summing to zero over the rows."""
-        if not self.total:
-            return np.zeros(self.votes.predicted.shape)
-        if name == "roc_auc":
-            return self._areas(True)[1] * self.weights
-        score, each = self.score(name)[:, None], self.weights / self.total
-        if name in _ROW_MEANS:
-            return (self._row_losses(name) - score) * each
-        if name == "rmse":
-            return _ratio(self._squares - score**2, 2 * score) * each
-        if name == "r2":
-            spread = (self.truth - self._mean(self.truth)) ** 2
-            return _ratio((1 - score) * spread - self._squares, self._variance) * each
-        (hits, claimed, actual), right = self._class_sums, self.votes.predicted == self.truth
-        if name == "accuracy":
-            return (right - score) * each
-        if name == "balanced_accuracy":
-            shortfall = right - _ratio(hits, actual)[:, self.truth]
-            return shortfall * _ratio(self.weights, actual[self.truth]) / np.count_nonzero(actual)
+    def influence(self, predictions: Predictions) -> Array:
         # F1 = 2·hits/size, and a row adds to the size of its own class and of the predicted one.
+        (hits, claimed, actual), truth = predictions.class_sums, predictions.truth
         per_size = _ratio(np.ones(1), claimed + actual) / np.count_nonzero(claimed + actual, axis=1)[:, None]
         cost = _ratio(2 * hits, claimed + actual) * per_size
-        gain = 2 * right * per_size[:, self.truth] - cost[:, self.truth]
-        return (gain - np.take_along_axis(cost, self.votes.predicted, axis=1)) * self.weights
+        gain = 2 * (predictions.predicted == truth) * per_size[:, truth] - cost[:, truth]
+        return (gain - np.take_along_axis(cost, predictions.predicted, axis=1)) * predictions.weights
 
-    def _mean(self, values: Array) -> Array:
-        return np.einsum("...i,i", values, self.weights) / self.total
 
-    @cached_property
-    def _squares(self) -> Array:
-        return (self.votes.predicted - self.truth) ** 2
+class RocAuc(Score):
+    """The mean one-against-rest area over the classes that the rows have. Its influence is DeLong's."""
 
-    @cached_property
-    def _variance(self) -> Array:
-        return self._mean((self.truth - self._mean(self.truth)) ** 2)
+    name, label, task = "roc_auc", "ROC AUC", CLASSIFICATION
+    needs_probabilities, aliases = True, ("roc_auc_ovr",)
 
-    @cached_property
-    def _class_sums(self) -> tuple[Array, Array, Array]:
-        hits, claimed = np.zeros((2, len(self.votes.predicted), self.n_classes))
-        sum_by_class(self.votes.predicted, self.truth, self.weights, hits, claimed)
-        return hits, claimed, np.bincount(self.truth, self.weights, self.n_classes)
+    def value(self, predictions: Predictions) -> Array:
+        return self._areas(predictions, with_influence=False)[0]
 
-    def _row_losses(self, name: str) -> Array:
-        if name == "mse":
-            return self._squares
-        if name == "mae":
-            return np.abs(self.votes.predicted - self.truth)
-        owners, likelihood = self.votes.owners, np.zeros(self.votes.predicted.shape)
-        own = np.flatnonzero(self.votes.labels == self.truth[owners])
-        likelihood[:, owners[own]] = self.votes.shares[:, own]
-        return -np.log(np.clip(likelihood, _EPSILON, 1 - _EPSILON))
+    def influence(self, predictions: Predictions) -> Array:
+        return self._areas(predictions, with_influence=True)[1] * predictions.weights
 
-    def _areas(self, with_influence: bool) -> tuple[Array, Array]:
-        """The mean one-against-rest area over the classes that the fold has, and its influence (DeLong's)."""
-        votes, owners = self.votes, self.votes.owners
-        members = np.bincount(self.truth, self.weights, self.n_classes)
-        sides = np.column_stack([self.total - members, members])
+    @staticmethod
+    def _areas(predictions: Predictions, with_influence: bool) -> tuple[Array, Array]:
+        votes, truth, n_classes = predictions.votes, predictions.truth, predictions.n_classes
+        owners, members = votes.owners, np.bincount(truth, predictions.weights, n_classes)
+        sides = np.column_stack([predictions.total - members, members])
         judged = (members > 0) & (np.count_nonzero(members) > 1)
-        judged[0] &= self.n_classes > 2  # with two classes the second curve says it all
+        judged[0] &= n_classes > 2  # with two classes the second curve says it all
         areas = np.full(len(votes.shares), np.nan)
         influence = np.zeros(votes.predicted.shape if with_influence else (0, 0))
         if not judged.any():
             return areas, influence
         per_pair = _ratio(judged / judged.sum(), sides.prod(axis=1))
-        cells, weights = 2 * votes.labels + (votes.labels == self.truth[owners]), self.weights[owners]
+        cells, weights = 2 * votes.labels + (votes.labels == truth[owners]), predictions.weights[owners]
         signed = np.where(cells & 1, 1.0, -1.0) * per_pair[votes.labels]
 
         def work(start: int, stop: int) -> None:
-            placements, wins = np.empty(len(cells)), np.empty(self.n_classes)
+            placements, wins = np.empty(len(cells)), np.empty(n_classes)
             for turn, shares in enumerate(votes.shares[start:stop], start):
                 rank_against_others(shares, np.argsort(shares), cells, weights, sides.flatten(), placements, wins)
                 areas[turn] = wins @ per_pair
@@ -135,14 +208,82 @@ class Scorer:
                     zeros = sides.ravel() - np.bincount(cells, weights * (shares > 0), sides.size)
                     as_member = (zeros[::2] / 2 - _ratio(wins, members)) * per_pair
                     as_other = (members - zeros[1::2] / 2 - _ratio(wins, sides[:, 0])) * per_pair
-                    moved = np.bincount(owners, (placements - zeros[cells ^ 1] / 2) * signed, len(self.truth))
-                    influence[turn] = as_other.sum() + (as_member - as_other)[self.truth] + moved
+                    moved = np.bincount(owners, (placements - zeros[cells ^ 1] / 2) * signed, len(truth))
+                    influence[turn] = as_other.sum() + (as_member - as_other)[truth] + moved
 
-        in_pieces(work, len(areas), votes.shares.size * 2e-8, self.threads)
+        in_pieces(work, len(areas), votes.shares.size * 2e-8, predictions.threads)
         return areas, influence
 
 
-def sum_over_blocks(influence: Array, blocks: Array, n_blocks: int) -> Array:
-    """(ks, rows) to (ks, blocks)."""
-    member = csr_array((np.ones(len(blocks)), blocks, np.arange(len(blocks) + 1)), shape=(len(blocks), n_blocks))
-    return np.asarray(influence @ member)
+class LogLoss(MeanLoss):
+    name, label, task = "log_loss", "log loss", CLASSIFICATION
+    needs_probabilities, aliases = True, ("neg_log_loss",)
+
+    def losses(self, predictions: Predictions) -> Array:
+        return -np.log(np.clip(predictions.own_shares, _EPSILON, 1 - _EPSILON))
+
+
+class RSquared(Score):
+    name, label, task = "r2", "R²", REGRESSION
+
+    def value(self, predictions: Predictions) -> Array:
+        error, variance = predictions.mean(predictions.squared_errors), predictions.mean(self._spread(predictions))
+        return 1 - error / variance if variance > 0 else (error == 0).astype(np.float64)
+
+    def influence(self, predictions: Predictions) -> Array:
+        spread, unexplained = self._spread(predictions), 1 - self.value(predictions)[:, None]
+        change = _ratio(unexplained * spread - predictions.squared_errors, predictions.mean(spread))
+        return change * (predictions.weights / predictions.total)
+
+    @staticmethod
+    def _spread(predictions: Predictions) -> Array:
+        return (predictions.truth - predictions.mean(predictions.truth)) ** 2
+
+
+class MeanSquaredError(MeanLoss):
+    name, label, task = "mse", "MSE", REGRESSION
+    aliases, is_always_reported = ("neg_mean_squared_error",), False
+
+    def losses(self, predictions: Predictions) -> Array:
+        return predictions.squared_errors
+
+
+class RootMeanSquaredError(Score):
+    name, label, task = "rmse", "RMSE", REGRESSION
+    is_loss, aliases = True, ("neg_root_mean_squared_error",)
+
+    def value(self, predictions: Predictions) -> Array:
+        return np.sqrt(predictions.mean(predictions.squared_errors))
+
+    def influence(self, predictions: Predictions) -> Array:
+        return _ratio(MeanSquaredError().influence(predictions), 2 * self.value(predictions)[:, None])
+
+
+class MeanAbsoluteError(MeanLoss):
+    name, label, task = "mae", "MAE", REGRESSION
+    aliases = ("neg_mean_absolute_error",)
+
+    def losses(self, predictions: Predictions) -> Array:
+        return np.abs(predictions.predicted - predictions.truth)
+
+
+SCORES: dict[str, Score] = {
+    score.name: score
+    for score in (
+        Accuracy(),
+        BalancedAccuracy(),
+        MacroF1(),
+        RocAuc(),
+        LogLoss(),
+        RSquared(),
+        RootMeanSquaredError(),
+        MeanAbsoluteError(),
+        MeanSquaredError(),
+    )
+}
+
+
+def find_score(name: str, task: str, key: str = "score") -> Score:
+    """By our name or scikit-learn's."""
+    known = {alias: score for score in SCORES.values() if score.task == task for alias in (score.name, *score.aliases)}
+    return known[check_choice(key, name, known)]

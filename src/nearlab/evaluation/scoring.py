@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearlab.errors import InputError
+from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, find_score
 from nearlab.models import Dataset
 
 _IMBALANCE = 3  # past this ratio of two classes, accuracy rewards ignoring the smaller
@@ -21,8 +22,10 @@ def _share(fraction: float) -> str:
     return f"{fraction:.0%}" if fraction >= 0.1 else f"{100 * fraction:.2g}%"
 
 
-def choose_scoring(dataset: Dataset, score: str | None, class_weights: tuple[Any, ...]) -> Scoring:
+def choose_scoring(dataset: Dataset, score: str | None, class_weights: tuple[Any, ...], key: str = "score") -> Scoring:
     """Fill in a `score` of None, and `class_weights` that are empty."""
+    if score is not None:
+        score = find_score(score, CLASSIFICATION if dataset.classes else REGRESSION, key).name
     if not dataset.classes:
         if any(weights not in ("none", None) for weights in class_weights):
             raise InputError("class_weight needs classes, but the target is a quantity.")

@@ -18,7 +18,7 @@ def fold_mean(scores: Array) -> Array:
         return np.nanmean(scores, axis=0)
 
 
-def fold_error(scores: Array, repeats: float = 1) -> Array:
+def fold_error(scores: Array, repeats: int = 1) -> Array:
     """The standard error of the mean over folds. Repeats reuse the same rows, so they do not shrink it."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return np.nanstd(scores, axis=0, ddof=1) / np.sqrt(len(scores) / repeats)

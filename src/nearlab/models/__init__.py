@@ -1,6 +1,6 @@
 """Preprocessing, voting and the estimators."""
 
-from nearlab.models.base import check_fitted, resolve_k, store_parameters
+from nearlab.models.base import INDEX_PARAMETERS, check_fitted, resolve_k, store_parameters
 from nearlab.models.dataset import Dataset, Origin, check_weights
 from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor, load
 from nearlab.models.explanation import Explanation, explain
@@ -14,6 +14,7 @@ from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule
 
 __all__ = [
+    "INDEX_PARAMETERS",
     "MOST_LEVELS",
     "Dataset",
     "Explanation",

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from nearlab.report.record import Record, number
-from nearlab.runs import pareto_front
+from nearlab.report.record import label as label_of
+from nearlab.runs import Comparison, pareto_front
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#8c6d31"]
 _STYLE = {
@@ -28,7 +29,7 @@ _STYLE = {
     "legend.fontsize": 9,
 }
 _WIDTH = 9.0
-_CURVES = 6
+_CURVES, _SETTINGS = 6, 20
 
 
 @contextmanager
@@ -70,7 +71,7 @@ def score_by_k(record: Record) -> Figure:
         ]
         rows, colour = rows.sort_values("k"), COLOURS[position]
         k, score, error = rows["k"], rows["score"], rows["score_se"].fillna(0)
-        label = record.label(leader, keys) or record.score_name
+        label = label_of(leader, keys) or record.score_name
         if len(rows) < 8:
             axes.errorbar(k, score, error, color=colour, marker="o", capsize=3, label=label, zorder=9 - position)
         else:
@@ -113,7 +114,7 @@ def effects(record: Record) -> Figure | None:
 
 def recall_against_speed(record: Record) -> Figure | None:
     """At the chosen row's K, preprocessing and metric."""
-    keys = [key for key in record.summary["keys"] if not key.startswith("backend")]
+    keys = [key for key in record.summary.keys if not key.startswith("backend")]
     rows = record.table[record.like_best(keys)]
     if (rows["index"].isna()).all():
         return None
@@ -133,7 +134,7 @@ def recall_against_speed(record: Record) -> Figure | None:
         points = pd.DataFrame({"recall": rows["recall"], "qps": speed})
         for position, (_, build) in enumerate(rows.groupby(builds, dropna=False, sort=False)):
             curve, style = points.loc[build.index].sort_values("recall"), "D" if build["index"].isna().all() else "o-"
-            label = record.label(build.iloc[0], builds) if position < len(COLOURS) else None
+            label = label_of(build.iloc[0], builds) if position < len(COLOURS) else None
             axes.plot(curve["recall"], curve["qps"], style, color=COLOURS[position % 8], label=label, markersize=5)
         front = points[pareto_front(points)].sort_values("recall")
         ring = {"markersize": 11, "markerfacecolor": "none", "color": "#333", "linewidth": 0.8}
@@ -147,13 +148,12 @@ def recall_against_speed(record: Record) -> Figure | None:
     return figure
 
 
-def confusion(record: Record) -> Figure:
-    labels = [short(label) for label in record.summary["confusion"]["labels"]]
-    counts, sizes = (
-        np.array(record.summary["confusion"]["counts"]),
-        {str(c["label"]): c["count"] for c in record.summary["classes"]},
-    )
-    shares = counts / np.maximum([[sizes[str(label)]] for label in record.summary["confusion"]["labels"]], 1)
+def confusion(record: Record) -> Figure | None:
+    if (matrix := record.summary.confusion) is None:
+        return None
+    labels, counts = [short(label) for label in matrix.labels], np.array(matrix.counts)
+    sizes = {str(figures.label): figures.count for figures in record.summary.classes}
+    shares = counts / np.maximum([[sizes[str(label)]] for label in matrix.labels], 1)
     figure = _canvas(min(8.0, 3.0 + 0.22 * len(labels) + 0.04 * max(map(len, labels))))
     figure.set_layout_engine("compressed")
     axes = figure.subplots()
@@ -180,23 +180,41 @@ def confusion(record: Record) -> Figure:
     return figure
 
 
-def residuals(record: Record) -> Figure:
-    actual, predicted = (np.array(record.summary["residuals"][name], float) for name in ("actual", "predicted"))
+def residuals(record: Record) -> Figure | None:
+    if (sample := record.summary.residuals) is None:
+        return None
+    actual, predicted = np.array([sample.actual, sample.predicted], float)
     figure = _canvas(4.0)
     left, right = figure.subplots(1, 2)
     dots = {"s": 12, "alpha": 0.5 if len(actual) < 800 else 0.25, "color": COLOURS[0], "linewidths": 0}
     left.scatter(predicted, actual, **dots)
     left.axline((actual[0], actual[0]), slope=1, color="#333", linewidth=1)
-    left.set(xlabel="predicted", ylabel=f"actual {short(record.data['target'])}")
+    left.set(xlabel="predicted", ylabel=f"actual {short(record.data.target)}")
     right.scatter(predicted, actual - predicted, **dots)
     right.axhline(0, color="#333", linewidth=1)
     right.set(xlabel="predicted", ylabel="actual − predicted")
     return figure
 
 
+def ranking(comparison: Comparison) -> Figure:
+    settings, gaps = comparison.ranking.head(_SETTINGS), comparison.gaps.head(_SETTINGS)
+    named = gaps.shape[1] <= len(COLOURS)
+    figure, places = _canvas(1.4 + 0.32 * len(settings) + 0.3 * named), np.arange(len(settings))
+    axes = figure.subplots()
+    for position, (run, own) in enumerate(gaps.items()):
+        colour, name = (COLOURS[position], short(run, 40)) if named else (COLOURS[0], None if position else "one run")
+        axes.plot(own, places, "o", color=colour, alpha=0.75, markersize=6, label=name)
+    axes.plot(settings["mean_gap"], places, "|", color="black", markersize=16, markeredgewidth=2, label="mean")
+    axes.set_yticks(places, [short(label_of(row, comparison.keys), 60) for _, row in settings.iterrows()])
+    axes.set(xlabel="gap to the best setting of the run", ylim=(len(settings) - 0.4, -0.6))
+    axes.grid(axis="x")
+    figure.legend(loc="outside lower center", ncols=4)
+    return figure
+
+
 def all_figures(record: Record) -> dict[str, bytes]:
     drawings: list[Any] = [recall_against_speed]
     if record.score:
-        drawings += [score_by_k, effects, confusion if record.data["classes"] else residuals]
+        drawings += [score_by_k, effects, confusion, residuals]
     with styled():
         return {draw.__name__: as_png(figure) for draw in drawings if (figure := draw(record))}

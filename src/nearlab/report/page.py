@@ -3,13 +3,12 @@
 import base64
 import shlex
 from pathlib import Path
-
-import jinja2
+from typing import Any
 
 from nearlab.files import replacing, write_text
 from nearlab.report import wording
-from nearlab.report.figures import all_figures
 from nearlab.report.record import Record, number
+from nearlab.runs import Comparison
 
 MOST_ROWS = 10_000
 _SCORED = ["recall", "agreement", "score_delta", "score_delta_se", "effort"]
@@ -41,27 +40,61 @@ def _columns(record: Record) -> list[str]:
     ]
 
 
-def write_report(record: Record, command: list[str]) -> None:
+def _write_page(folder: Path, template: str, images: dict[str, bytes], command: list[str], **values: Any) -> None:
     """Write the page, and its figures as images too."""
-    images, folder = all_figures(record), record.path / "figures"
-    folder.mkdir(exist_ok=True)
+    import jinja2
+
+    (folder / "figures").mkdir(exist_ok=True)
     for name in ("recall_against_speed", "effects"):  # an earlier plan in this folder may have drawn them
-        (folder / f"{name}.png").unlink(missing_ok=True)
+        (folder / "figures" / f"{name}.png").unlink(missing_ok=True)
     for name, image in images.items():
-        with replacing(folder / f"{name}.png") as file:
+        with replacing(folder / "figures" / f"{name}.png") as file:
             file.write(image)
-    columns = _columns(record)
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters["number"] = number
-    page = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8")).render(
+    encoded = {name: base64.b64encode(image).decode() for name, image in images.items()}
+    page = environment.get_template(template).render(
+        values, wording=wording, images=encoded, command=shlex.join(command)
+    )
+    write_text(folder / "report.html", page)
+
+
+def write_report(record: Record, command: list[str]) -> None:
+    from nearlab.report.figures import all_figures  # late, since predict has no use for Matplotlib
+
+    columns = _columns(record)
+    _write_page(
+        record.path,
+        "report.html",
+        all_figures(record),
+        command,
+        title=record.data.name,
         record=record,
-        wording=wording,
-        images={name: base64.b64encode(image).decode() for name, image in images.items()},
         header=[record.score_name if name == "score" else name for name in columns],
-        rows=[[number(cell) for cell in row] for row in record.ranked[columns].head(MOST_ROWS).to_numpy(object)],
-        command=shlex.join(command),
+        rows=record.ranked[columns].head(MOST_ROWS).to_numpy(object).tolist(),
         config=(record.path / "config.yaml").read_text(encoding="utf-8"),
     )
-    write_text(record.path / "report.html", page)
+
+
+def write_comparison_report(comparison: Comparison, command: list[str]) -> None:
+    from nearlab.report.figures import as_png, ranking, styled
+
+    with styled():
+        images = {"ranking": as_png(ranking(comparison))}
+    _write_page(
+        comparison.path,
+        "comparison.html",
+        images,
+        command,
+        title=f"{wording.count(len(comparison.parts), 'run')} compared",
+        comparison=comparison,
+        records=[Record(**vars(part.run)) for part in comparison.parts],
+        header=[name.replace("_", " ") for name in comparison.ranking.columns],
+        rows=comparison.ranking.head(MOST_ROWS).to_numpy(object).tolist(),
+    )

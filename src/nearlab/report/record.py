@@ -1,25 +1,14 @@
-"""A finished run, as its folder describes it."""
+"""A finished run's rows, as a reader wants them ordered and written."""
 
-import json
+from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nearlab.evaluation import direction
-
-SCORE_NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "f1_macro": "macro F1",
-    "roc_auc": "ROC AUC",
-    "log_loss": "log loss",
-    "r2": "R²",
-    "rmse": "RMSE",
-    "mae": "MAE",
-}
+from nearlab.evaluation import SCORES
+from nearlab.runs import DataSummary, FinishedRun
 
 
 def number(value: Any) -> str:
@@ -33,30 +22,35 @@ def number(value: Any) -> str:
     return f"{value:,.0f}" if 1000 <= size < 1e12 else f"{value:.4g}"
 
 
-class Record:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.summary, self.best, self.run, self.failures = (
-            json.loads((path / f"{name}.json").read_text(encoding="utf-8"))
-            for name in ("summary", "best", "run", "failures")
-        )
-        self.table = pd.read_csv(path / "results.csv", keep_default_na=False, na_values=[""])
-        self.data, self.score = self.summary["data"], self.summary.get("score")
-        self.score_name = SCORE_NAMES.get(self.score, "")
+def label(row: Any, keys: Sequence[str]) -> str:
+    named = {"scaling": "scaling {}", "backend": "{}", "metric": "{}", "weights": "{}"}
+    given = [key for key in keys if not pd.isna(row[key])]
+    return ", ".join(named.get(key, key.removeprefix("backend.") + " {}").format(number(row[key])) for key in given)
+
+
+class Record(FinishedRun):
+    @property
+    def data(self) -> DataSummary:
+        return self.summary.data
+
+    @property
+    def score(self) -> str | None:
+        return self.summary.score
+
+    @property
+    def score_name(self) -> str:
+        return SCORES[self.score].label if self.score else ""
 
     @cached_property
     def varied(self) -> list[str]:
         """The keys that differ between rows, K aside."""
-        return [key for key in self.summary["keys"] if key != "k" and self.table[key].nunique() > 1]
+        return [key for key in self.summary.keys if key != "k" and self.table[key].nunique() > 1]
 
     def like_best(self, keys: list[str]) -> pd.Series:
         same = pd.Series(True, self.table.index)
         for key in keys:
             column, value = self.table[key], self.best[key]
-            if isinstance(value, float):  # a CSV reader may miss the last digit
-                same &= np.isclose(column, value, rtol=1e-12, atol=0)
-            else:
-                same &= column.isna() if value is None else column == value
+            same &= column.isna() if value is None else column == value
         return same
 
     @cached_property
@@ -64,16 +58,11 @@ class Record:
         """The chosen row first, then the others from best to worst."""
         if not self.score:
             return self.table
-        merit = (direction(self.score) * self.table["score"]).round(12)
-        order = np.lexsort((-self.table["k"], -merit.fillna(-np.inf), ~self.like_best(self.summary["keys"])))
+        merit = (SCORES[self.score].direction * self.table["score"]).round(12)
+        order = np.lexsort((-self.table["k"], -merit.fillna(-np.inf), ~self.like_best(self.summary.keys)))
         return self.table.iloc[order]
 
     @cached_property
     def leaders(self) -> pd.DataFrame:
         """Each combination of the other keys at its best K."""
         return self.ranked.drop_duplicates(self.varied) if self.varied else self.ranked.head(1)
-
-    def label(self, row: Any, keys: list[str]) -> str:
-        named = {"scaling": "scaling {}", "backend": "{}", "metric": "{}", "weights": "{}"}
-        given = [key for key in keys if not pd.isna(row[key])]
-        return ", ".join(named.get(key, key.removeprefix("backend.") + " {}").format(number(row[key])) for key in given)

@@ -12,6 +12,7 @@ from rich.text import Text
 from nearlab.models import Explanation
 from nearlab.report import wording
 from nearlab.report.record import Record, number
+from nearlab.runs import Comparison, Outline
 
 _ROWS = 8
 
@@ -33,19 +34,26 @@ def _table(console: Console, header: Sequence[str], rows: Iterable[Sequence[Any]
     console.print(table)
 
 
-def show_data(console: Console, data: dict[str, Any]) -> None:
+def show_outline(console: Console, outline: Outline) -> None:
+    data = outline.data
     say(console, wording.what_was_read(data), "bold")
     for role, names in wording.column_roles(data):
         say(console, f"  {role}: {names}")
-    if any(column["role"] in ("identifier", "row number", "free text") for column in data["columns"]):
+    if any(
+        role.startswith("left out") and not role.endswith(("constant", "empty"))
+        for role, _ in wording.column_roles(data)
+    ):
         say(console, "  data.features='*,NAME' brings a column back.", "dim")
-    for note in data["notes"]:
+    for note in data.notes:
         say(console, note)
+    say(console, wording.plan(outline))
+    for reason in outline.skipped:
+        say(console, f"Left out: {reason}.", "yellow")
 
 
 def show_run(console: Console, record: Record) -> None:
     if record.score:
-        columns = [*record.varied, "k", "score", "score_se", *["recall"] * bool(record.summary["verdicts"]), "qps"]
+        columns = [*record.varied, "k", "score", "score_se", *["recall"] * bool(record.summary.verdicts), "qps"]
         leaders = record.leaders
         if len(leaders) > _ROWS and (setups := [key for key in record.varied if key != "weights"]):
             leaders = leaders.drop_duplicates(setups)
@@ -71,11 +79,11 @@ def show_run(console: Console, record: Record) -> None:
     _table(
         console, [short.get(name, name.removeprefix("backend.")) for name in columns], rows[columns].to_numpy(object)
     )
-    if 0 < len(classes := record.summary.get("classes", ())) <= _ROWS:
+    if 0 < len(classes := record.summary.classes) <= _ROWS:
         _table(
             console,
             ["class", "rows", "recall", "precision"],
-            ([str(c["label"]), c["count"], c["recall"], c["precision"]] for c in classes),
+            ([str(c.label), c.count, c.recall, c.precision] for c in classes),
         )
     say(console, wording.recommendation(record), "bold green")
     for line in wording.context(record):
@@ -84,6 +92,15 @@ def show_run(console: Console, record: Record) -> None:
         say(console, line, "yellow")
     say(console, f"Run folder: {record.path}")
     say(console, f"Report: {record.path / 'report.html'}")
+
+
+def show_comparison(console: Console, comparison: Comparison) -> None:
+    shown = comparison.ranking.head(2 * _ROWS)
+    _table(console, [name.replace("_", " ") for name in shown.columns], shown.to_numpy(object))
+    say(console, wording.best_setting(comparison), "bold green")
+    say(console, wording.meaning_of_gaps(comparison))
+    say(console, f"All runs: {comparison.path / 'results.csv'}")
+    say(console, f"Report: {comparison.path / 'report.html'}")
 
 
 def show_explanation(console: Console, explanation: Explanation) -> None:

@@ -1,35 +1,41 @@
 """Sweeps: the problem, the plan, its execution, and the run's folder."""
 
-from nearlab.runs.cluster import Cluster
-from nearlab.runs.cost import check_memory, estimate_seconds
+from nearlab.evaluation import Unit
+from nearlab.runs.cluster import Cluster, send_as_code
+from nearlab.runs.comparison import Comparison, Part, check_comparison_folder, claim_comparison_folder, compare_runs
+from nearlab.runs.finished import FinishedRun
 from nearlab.runs.folder import RunFolder, new_run_path
 from nearlab.runs.new_rows import NewRows
-from nearlab.runs.plan import Unit, make_plan, units_of
 from nearlab.runs.prediction import explain_row, write_predictions
-from nearlab.runs.problem import Problem, load_problem
+from nearlab.runs.problem import Problem
+from nearlab.runs.records import DataSummary, Verdict
 from nearlab.runs.results import pareto_front
+from nearlab.runs.run import Outline, Run
 from nearlab.runs.settings import Settings
-from nearlab.runs.sweep import Run, describe_problem
 from nearlab.runs.work import Executor, Outcome
 
 __all__ = [
     "Cluster",
+    "Comparison",
+    "DataSummary",
     "Executor",
+    "FinishedRun",
     "NewRows",
     "Outcome",
+    "Outline",
+    "Part",
     "Problem",
     "Run",
     "RunFolder",
     "Settings",
     "Unit",
-    "check_memory",
-    "describe_problem",
-    "estimate_seconds",
+    "Verdict",
+    "check_comparison_folder",
+    "claim_comparison_folder",
+    "compare_runs",
     "explain_row",
-    "load_problem",
-    "make_plan",
     "new_run_path",
     "pareto_front",
-    "units_of",
+    "send_as_code",
     "write_predictions",
 ]

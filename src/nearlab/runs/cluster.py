@@ -1,17 +1,23 @@
 """Running units on a Dask cluster."""
 
 import logging
+import pickle
+import sys
+import sysconfig
 import time
 import uuid
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+import cloudpickle
 
 from nearlab import __version__
 from nearlab.errors import InputError
-from nearlab.runs.plan import Unit
+from nearlab.evaluation import Unit
 from nearlab.runs.problem import Problem
 from nearlab.runs.work import Outcome
 from nearlab.search import thread_limit
@@ -30,13 +36,22 @@ def _keep(problem: Problem) -> Problem:
     return problem
 
 
-def _on_worker(perform: Callable[[Problem, Unit], Outcome], unit: Unit, version: str, problem: Problem) -> Outcome:
+def send_as_code(kinds: Iterable[type]) -> None:
+    """Workers have the installed packages, but not the user's folder. So a class from there is pickled whole."""
+    for kind in kinds:
+        package = sys.modules[kind.__module__.partition(".")[0]]
+        is_installed = Path(sys.modules[kind.__module__].__file__ or "").is_relative_to(sysconfig.get_path("purelib"))
+        if package.__name__ != "nearlab" and not is_installed:
+            cloudpickle.register_pickle_by_value(package)
+
+
+def _on_worker(perform: Callable[[Problem, Unit], Outcome], unit: bytes, version: str, problem: Problem) -> Outcome:
     from distributed import get_worker
 
     if version != __version__:
         return f"The worker has nearlab {__version__}, and the client {version}."
     with thread_limit(get_worker().state.nthreads):
-        return perform(problem, unit)
+        return perform(problem, pickle.loads(unit))
 
 
 class Cluster:
@@ -123,7 +138,7 @@ class Cluster:
             idle = workers - running.keys() if self._place_data(problem, paused) else set()
             for worker in sorted(idle)[: len(waiting)]:
                 unit = waiting.popleft()
-                task = partial(_on_worker, perform, unit, __version__)
+                task = partial(_on_worker, perform, cloudpickle.dumps(unit), __version__)
                 running[worker] = unit, self._client.submit(task, self._data, workers=[worker], pure=False)
             time.sleep(0.01)
 

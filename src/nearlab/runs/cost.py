@@ -1,11 +1,11 @@
 """What a plan will roughly cost, before it runs."""
 
 from nearlab.errors import InputError
+from nearlab.evaluation import Plan, Unit
 from nearlab.models import MOST_LEVELS, Recipe
 from nearlab.runs.memory import free_memory
-from nearlab.runs.plan import Plan, Unit
 from nearlab.runs.problem import Problem
-from nearlab.search import thread_count
+from nearlab.search import METRICS, thread_count
 from nearlab.tables import CATEGORY
 
 
@@ -22,8 +22,8 @@ def estimate_seconds(unit: Unit, problem: Problem) -> float:
     targets = [dict(search.parameters).get("target_recall") for search in unit.searches]
     queries = sum((n_test + 6000) * (0.05 / max(1 - target, 0.001)) ** 0.5 if target else n_test for target in targets)
     seconds = index.rough_seconds(n_train, width, int(queries), first.ks[-1])
-    seconds += n_train * width * 4e-9 * (first.setup.recipe != Recipe())
-    seconds += sum(n_test * len(search.ks) * len(search.rules) * 1.5e-7 + 0.02 for search in unit.searches)
+    seconds += n_train * width * 4e-9 * (first.setup.space.recipe != Recipe())
+    seconds += sum(n_test * len(search) * bool(search.rules) * 1.5e-7 + 0.02 for search in unit.searches)
     return seconds / thread_count()
 
 
@@ -31,15 +31,15 @@ def check_memory(plan: Plan, problem: Problem) -> None:
     """Refuse a plan whose largest unit cannot fit, naming the key that weighs most."""
     n_test, n_rows, width = max(len(fold.test) for fold in problem.folds), len(problem.dataset), _encoded_width(problem)
     searches, plain = plan.searches, problem.dataset.schema is None
-    copies = max(problem.dataset.matrix.itemsize if plain and s.setup.recipe == Recipe() else 16 for s in searches)
-    whitened = any(s.setup.metric == "mahalanobis" for s in searches)
+    copies = max(
+        problem.dataset.matrix.itemsize if plain and s.setup.space.recipe == Recipe() else 16 for s in searches
+    )
+    whitened = any(METRICS[s.setup.space.metric].learns_covariance for s in searches)
     needs = {
         "k (a smaller largest value)": n_test
         * max(s.ks[-1] for s in searches)
         * (80 if problem.task == "regression" else 48),
-        "k or weights (fewer values)": n_test
-        * max(len(s.ks) * len(s.rules) for s in searches)
-        * (4 if problem.dataset.classes else 24),
+        "k or weights (fewer values)": n_test * max(len(s) for s in searches) * (4 if problem.dataset.classes else 24),
         "scaling (none) or data.features (fewer columns)": n_rows * width * copies * 1.3,
         "metric (not mahalanobis)": whitened * (width**2 * 48 + n_rows * width * 8),
         "backend.n_trees": max(dict(s.setup.parameters).get("n_trees", 0) for s in searches) * n_rows * 12,

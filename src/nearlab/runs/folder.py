@@ -5,8 +5,9 @@ import math
 import platform
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, is_dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -18,14 +19,16 @@ from llvmlite.binding import get_host_cpu_name
 
 from nearlab import __version__
 from nearlab.errors import InputError
+from nearlab.evaluation import Search, Unit
 from nearlab.files import write_text
 from nearlab.runs import result_files, unit_files
-from nearlab.runs.plan import Search, Unit
 from nearlab.runs.result_files import RESULT_FILES
-from nearlab.runs.work import Result
-from nearlab.search import thread_count
+from nearlab.runs.work import Result, needs_ties
+from nearlab.search import FoundPoints, thread_count
+from nearlab.typing import Array
 
 FORMAT = 1
+COMPARISON = "comparison"  # the command of a folder whose own folders are runs
 _LOCK = ".nearlab.lock"
 _LIBRARIES = ("numpy", "numba", "pandas", "scikit-learn", "faiss-cpu", "annoy", "hydra-core")
 
@@ -37,6 +40,8 @@ def new_run_path(name: str) -> Path:
 
 def plain(value: Any) -> Any:
     """The same value in JSON's own types, with null for NaN."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, dict):
@@ -47,7 +52,7 @@ def plain(value: Any) -> Any:
 
 
 def _as_json(value: Any) -> str:
-    return json.dumps(plain(value), indent=1) + "\n"
+    return json.dumps(plain(value), indent=1, default=str) + "\n"
 
 
 def _is_scratch(path: Path) -> bool:
@@ -93,7 +98,8 @@ class RunFolder:
         where = repr(str(self.path))
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"out={where} is a file. Name a new folder.")
-        if not self.path.exists() or all(map(_is_scratch, self.path.iterdir())):
+        entries = list(self.path.iterdir()) if self.path.exists() else []
+        if all(_is_scratch(entry) or (command == COMPARISON and entry.is_dir()) for entry in entries):
             return
         try:
             run = self.read_json("run.json")
@@ -102,9 +108,13 @@ class RunFolder:
                 (run["nearlab"], run["command"], run["data_hash"], run["folds_hash"]),
             )
         except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(f"out={where} holds other files and is not a nearlab run. Name a new folder.") from None
+            wanted = "cannot hold the several runs of this command" if command == COMPARISON else "is not a nearlab run"
+            raise InputError(f"out={where} holds other files and {wanted}. Name a new folder.") from None
         if newer:
             raise InputError(f"The run in {where} has format {run['format']}, from a newer nearlab. Upgrade it.")
+        if (stored[1] == COMPARISON) != (command == COMPARISON):
+            held, made = ("one run", "several runs")[:: 1 if command == COMPARISON else -1]
+            raise InputError(f"out={where} holds {held}, and this command makes {made}. Name another folder.")
         changes = ("another command", "other data", "other folds (cv or seed)")
         fix = "Set another out." if "files" in run else "Set another out, or cv=kfold if that was its default."
         for old, new, change in zip(stored[1:], (command, hashes["data"], hashes["folds"]), changes, strict=True):
@@ -136,7 +146,6 @@ class RunFolder:
             self._run = run | machine | {"versions": versions, "files": self._written_before()}
             self.move_edited_aside()
             self._record([])
-            (self.path / "units").mkdir(exist_ok=True)
             try:
                 yield
             except BaseException:
@@ -148,7 +157,10 @@ class RunFolder:
             lock.release()
 
     def _unit_path(self, search: Search, fold: int) -> Path:
-        return self.path / "units" / f"{search.key(fold)}.npz"
+        return self.path / "units" / f"{search.key}-{fold}.npz"
+
+    def _neighbors_path(self, search: Search, fold: int) -> Path:
+        return self.path / "neighbors" / f"{search.neighbors_key}-{fold}.npz"
 
     @cached_property
     def _rows_and_folds(self) -> str:
@@ -156,19 +168,35 @@ class RunFolder:
         run = self.read_json("run.json")
         return f"{run['command']} {run['data_hash']} {run['folds_hash']}"
 
-    def _identity(self, search: Search, fold: int) -> str:
-        return f"{self._rows_and_folds} {search.key(fold)}"
+    def _identity(self, path: Path) -> str:
+        return f"{self._rows_and_folds} {path.stem}"
+
+    def _write(self, path: Path, result: Result, arrays: dict[str, Array]) -> None:
+        path.parent.mkdir(exist_ok=True)
+        unit_files.write_unit(path, self._identity(path), json.dumps(plain(result.measures), default=str), arrays)
 
     def save(self, unit: Unit, results: Sequence[Result]) -> None:
         for search, result in zip(unit.searches, results, strict=False):
-            path, facts = self._unit_path(search, unit.fold), json.dumps(plain(result.facts))
-            unit_files.write_unit(path, self._identity(search, unit.fold), facts, result.arrays)
+            self._write(self._unit_path(search, unit.fold), result, result.arrays)
+            if result.found and not self.neighbors_for(search, unit.fold):
+                arrays = result.found._asdict() | {"latencies": result.arrays["latencies"]}
+                self._write(self._neighbors_path(search, unit.fold), result, arrays)
+
+    def neighbors_for(self, search: Search, fold: int) -> Result | None:
+        """An earlier search whose neighbours are enough for this one's K and ties."""
+        path = self._neighbors_path(search, fold)
+        if not (search.rules and path.is_file() and unit_files.is_sealed(path.read_bytes(), self._identity(path))):
+            return None
+        measures, arrays, _ = unit_files.read_unit(path, "latencies", *FoundPoints._fields)
+        if (measures.depth or 0) < search.ks[-1] or measures.keeps_ties < needs_ties(search):
+            return None
+        return Result(measures, arrays, FoundPoints(*(arrays.pop(name) for name in FoundPoints._fields)))
 
     def has(self, search: Search, fold: int) -> bool:
         path = self._unit_path(search, fold)
-        return path.exists() and unit_files.is_whole(path, self._identity(search, fold), search)
+        return path.exists() and unit_files.is_whole(path, self._identity(path), search)
 
-    def missing(self, units: Iterator[Unit]) -> list[Unit]:
+    def missing(self, units: Iterable[Unit]) -> list[Unit]:
         parts = (Unit(fold, tuple(s for s in searches if not self.has(s, fold))) for fold, searches in units)
         return [unit for unit in parts if unit.searches]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from nearlab.files import PARTIAL
 
-_FIGURES = ("score_by_k", "effects", "confusion", "residuals", "recall_against_speed")
+_FIGURES = ("score_by_k", "effects", "confusion", "residuals", "recall_against_speed", "ranking")
 # Every name that a run may replace or delete, besides run.json and its units.
 RESULT_FILES = (
-    *("results.csv", "folds.csv", "best.json", "summary.json", "failures.json"),
+    *("results.csv", "folds.csv", "ranking.csv", "best.json", "summary.json", "failures.json"),
     *("config.yaml", "model.nearlab", "report.html"),
     *(f"figures/{name}.png" for name in _FIGURES),
 )
@@ -25,7 +25,7 @@ def is_leftover(path: Path) -> bool:
 
 
 def remove_leftovers(folder: Path) -> None:
-    for place in (folder, folder / "units", folder / "figures"):
+    for place in (folder, folder / "units", folder / "neighbors", folder / "figures"):
         for leftover in filter(is_leftover, list(place.glob(f".*{PARTIAL}"))):
             leftover.unlink()
 

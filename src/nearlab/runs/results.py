@@ -1,22 +1,19 @@
 """From stored units to one row for each configuration."""
 
 import itertools
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nearlab.evaluation import choose, direction, fold_error, fold_mean, resampled_error
-from nearlab.models import Rule
-from nearlab.runs.folder import RunFolder
-from nearlab.runs.plan import Search
-from nearlab.runs.problem import Problem
+from nearlab.evaluation import Search, fold_mean, reference_for, standard_error
+from nearlab.runs.stored_work import StoredWork
 from nearlab.search import query_recall
 from nearlab.typing import Array
 
 ALWAYS_SHOWN = ("backend", "metric", "scaling", "weights", "k")
-_UNREMARKABLE = {
+UNREMARKABLE = {  # a key that has this value in every row gets no column
     "reduce": "none",
     "ties": "share",
     "class_weight": "none",
@@ -37,47 +34,24 @@ class Results:
     keys: list[str]  # the columns that say which configuration a row is
     searches: list[Search]
     places: Array
-    influence: Array
 
-    def rule(self, row: int) -> Rule:
-        search = self.searches[row]
-        return search.rules[self.places[row] // len(search.ks)]
 
-    @property
-    def families(self) -> Array:
-        """Rows of one family differ only in K."""
-        return (
-            self.table.groupby([key for key in self.keys if key != "k"], dropna=False, sort=False).ngroup().to_numpy()
-        )
-
-    @property
-    def eligible(self) -> Array:
-        """The winner is an exact row, where any was asked for."""
-        listed = np.array([search.listed for search in self.searches])
-        exact = listed & np.array([search.setup.is_exact for search in self.searches])
-        return exact if exact.any() else listed
-
-    def contest(self) -> tuple[Array, Array, Array, Array]:
-        """Merits (NaN where a row cannot win), standard errors, K and families, as `choose` takes them."""
-        merits = direction(self.searches[0].scores[0]) * self.table["score"].to_numpy()
-        return (
-            np.where(self.eligible, merits, np.nan),
-            self.table["score_se"].to_numpy(),
-            self.table["k"].to_numpy(),
-            self.families,
-        )
-
-    def winner(self, select: str) -> int:
-        return choose(*self.contest(), select)
+class _Columns(NamedTuple):
+    overall: dict[str, Any]
+    per_fold: dict[str, Array]
 
 
 def _settings(search: Search) -> dict[str, Any]:
     setup, rules, each = search.setup, search.rules, len(search.ks)
-    columns = {"backend": setup.backend, "metric": setup.metric, "scaling": setup.recipe.scaling}
+    recipe, metric, p = setup.space
+    columns = {"backend": setup.backend, "metric": metric, "scaling": recipe.scaling}
     voting = ("weights", "ties", "class_weight", "epsilon", "sigma") if rules else ()
     by_rule = {name: np.repeat([getattr(rule, name) for rule in rules], each) for name in voting}
-    others = {"p": setup.p, "reduce": setup.recipe.reduce, "reduce.dims": setup.recipe.dims}
-    parameters = {f"backend.{name}": value for name, value in setup.parameters + search.parameters}
+    others = {"p": p, "reduce": recipe.reduce, "reduce.dims": recipe.dims}
+    parameters = {
+        f"backend.{name}": value if np.isscalar(value) or value is None else str(value)
+        for name, value in setup.parameters + search.parameters
+    }
     return columns | by_rule | {"k": np.tile(search.ks, max(len(rules), 1))} | others | parameters
 
 
@@ -98,61 +72,52 @@ def _against_exact(search: Search, own: dict[str, Array], exact: dict[str, Array
     return columns
 
 
-def _summarise(search: Search, reference: Search, folder: RunFolder, problem: Problem) -> tuple[Any, ...]:
-    """One search's columns over all folds, those of each fold, and its influence."""
-    size, scheme = len(search.ks) * max(len(search.rules), 1), problem.scheme
+def _summarise(search: Search, reference: Search, work: StoredWork) -> _Columns:
+    size, folds = len(search), work.problem.folds
     names = ["latencies", *search.scores, *["influence"] * bool(search.rules)]
     names += [] if search.setup.is_exact else ["distances", *["predictions"] * bool(search.rules)]
     by_fold, labels, latencies = [], [], []
     influence: Any = 0.0
     exact_influence: Any = 0.0
-    for fold in range(len(problem.folds)):
-        facts, own = folder.load(search, fold, *names)
-        exact = own if search.setup.is_exact else folder.load(reference, fold, *names).arrays
+    for fold in range(len(folds)):
+        measures, own, _ = work.folder.load(search, fold, *names)
+        exact = own if search.setup.is_exact else work.folder.load(reference, fold, *names).arrays
         columns: dict[str, Any] = {"score": own[search.scores[0]]} if search.rules else {}
-        columns |= {name: own[name] for name in sorted(search.scores)} | _against_exact(search, own, exact)
-        columns |= {"build_s": facts["build_s"], "qps": facts["qps"], **_percentiles(own["latencies"])}
-        columns |= {"depth": search.ks[-1], "effort": facts["settings"].get("effort") or np.nan}
-        by_fold.append(columns | {"index_mb": facts["index_mb"], "refilled": facts["refilled"]})
-        labels.append({"index": facts["settings"].get("index", ""), "fold": fold, "host": facts["host"]})
+        columns |= {name: own.get(name, np.nan) for name in sorted(search.scores)} | _against_exact(search, own, exact)
+        columns |= {"build_s": measures.build_s, "qps": measures.qps, **_percentiles(own["latencies"])}
+        columns |= {"depth": measures.depth or search.ks[-1], "effort": measures.settings.get("effort") or np.nan}
+        by_fold.append(columns | {"index_mb": measures.index_mb, "refilled": measures.refilled})
+        labels.append({"index": measures.settings.get("index", ""), "fold": fold, "host": measures.host})
         latencies.append(own["latencies"])
-        influence += own.get("influence", 0.0) / len(problem.folds)
-        exact_influence += exact.get("influence", 0.0) / len(problem.folds)
+        influence += own.get("influence", 0.0) / len(folds)
+        exact_influence += exact.get("influence", 0.0) / len(folds)
 
     stacked = {name: np.array([np.broadcast_to(columns[name], size) for columns in by_fold]) for name in by_fold[0]}
     overall: dict[str, Any] = {name: fold_mean(values) for name, values in stacked.items()}
-    overall |= _percentiles(np.concatenate(latencies)) | {"effort": np.ceil(overall["effort"]), "depth": search.ks[-1]}
+    overall |= _percentiles(np.concatenate(latencies))
+    overall |= {"effort": np.ceil(overall["effort"]), "depth": stacked["depth"].max(axis=0)}
     overall |= {"refilled": stacked["refilled"].sum(axis=0), "index": pd.Series([e["index"] for e in labels]).mode()[0]}
-    if search.rules and scheme.name in ("loo", "holdout"):
-        errors = resampled_error(influence), resampled_error(influence - exact_influence)
-    elif search.rules:
-        errors = fold_error(stacked["score"], scheme.repeats), fold_error(stacked["score_delta"], scheme.repeats)
     if search.rules:
-        overall = {"score": overall["score"], "score_se": errors[0], **overall, "score_delta_se": errors[1]}
+        overall = {"score": overall["score"], "score_se": standard_error(stacked["score"], influence, folds), **overall}
+        overall["score_delta_se"] = standard_error(stacked["score_delta"], influence - exact_influence, folds)
     per_fold = {name: values.ravel() for name, values in stacked.items()}
     per_fold |= {name: np.repeat([entry[name] for entry in labels], size) for name in labels[0]}
-    return overall, per_fold, np.broadcast_to(influence, (size, np.shape(influence)[-1] if search.rules else 0))
+    return _Columns(overall, per_fold)
 
 
-def reference_for(search: Search, searches: list[Search]) -> Search | None:
-    same = (s for s in searches if s.setup.is_exact and s.setup.space == search.setup.space and s.ks == search.ks)
-    return next(same, None)
-
-
-def collect(searches: list[Search], folder: RunFolder, problem: Problem) -> Results:
+def collect(searches: list[Search], work: StoredWork) -> Results:
     """`searches` are finished, and each has its exact reference among them."""
-    settings, overall, per_fold, influence, exact = [], [], [], [], [s for s in searches if s.setup.is_exact]
+    settings, overall, per_fold, exact = [], [], [], [s for s in searches if s.setup.is_exact]
     for search in searches:
-        parts = _summarise(search, reference_for(search, exact) or search, folder, problem)
+        columns = _summarise(search, reference_for(search, exact) or search, work)
         settings.append(pd.DataFrame(_settings(search)))
-        overall.append(pd.DataFrame(parts[0], settings[-1].index))
-        per_fold.append(pd.DataFrame(parts[1]))
-        influence.append(parts[2])
+        overall.append(pd.DataFrame(columns.overall, settings[-1].index))
+        per_fold.append(pd.DataFrame(columns.per_fold))
     keys, sizes = pd.concat(settings, ignore_index=True).infer_objects(), [len(part) for part in settings]
-    remarkable = [key for key in keys if (keys[key].dropna() != _UNREMARKABLE.get(key)).any()]
+    remarkable = [key for key in keys if (keys[key].dropna() != UNREMARKABLE.get(key)).any()]
     keys = keys[list(dict.fromkeys([*(key for key in ALWAYS_SHOWN if key in keys), *remarkable]))]
     starts = np.cumsum([0, *sizes])
-    rows = [np.tile(np.arange(start, stop), len(problem.folds)) for start, stop in itertools.pairwise(starts)]
+    rows = [np.tile(np.arange(start, stop), len(work.problem.folds)) for start, stop in itertools.pairwise(starts)]
     folds = pd.concat(per_fold, ignore_index=True).set_axis(np.concatenate(rows))
     return Results(
         pd.concat([keys, pd.concat(overall, ignore_index=True)], axis=1),
@@ -160,7 +125,6 @@ def collect(searches: list[Search], folder: RunFolder, problem: Problem) -> Resu
         list(keys.columns),
         [search for search, size in zip(searches, sizes, strict=True) for _ in range(size)],
         np.concatenate([np.arange(size) for size in sizes]),
-        np.concatenate(influence),
     )
 
 
@@ -170,3 +134,12 @@ def pareto_front(table: pd.DataFrame, speed: str = "qps") -> Array:
     recalls, front = table["recall"].to_numpy()[order], np.zeros(len(table), bool)
     front[order] = recalls > np.maximum.accumulate(np.concatenate([[-1.0], recalls[:-1]]))
     return front
+
+
+def with_pareto_fronts(results: Results) -> Results:
+    """One front for each space and K. Where exact search stood in for a backend, that is no point of its curve."""
+    table = results.table.assign(pareto=False)
+    for _, rows in table.groupby([key for key in results.keys if not key.startswith("backend")], dropna=False):
+        real = rows[rows["index"] != "exact"]
+        table.loc[real.index, "pareto"] = pareto_front(real)
+    return replace(results, table=table)

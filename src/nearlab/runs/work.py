@@ -1,34 +1,50 @@
-"""Doing one unit of work, wherever it runs."""
+"""Doing one unit of work, with its timings, wherever it runs."""
 
 import platform
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.evaluation import Trial
-from nearlab.models import Rule
-from nearlab.runs.plan import Search, Unit
+from nearlab.evaluation import Search, Trial, Unit
+from nearlab.models import NeighborTable, Rule
 from nearlab.runs.problem import Problem
-from nearlab.search import BACKENDS, NeighborIndex, thread_count, thread_limit
+from nearlab.search import ExactIndex, FoundPoints, NeighborIndex, keeping, replay, thread_count, thread_limit
 from nearlab.typing import Array
 
 RECALL_SAMPLE = 5000  # queries of a fold whose distances are kept
+_MOST_KEPT = 2**26  # neighbours of one fold; more would cost as much to store as to find again
 _SINGLE_QUERIES = 16, 300
 _SHORTEST_TIMING = 0.004
 _ONE_AT_A_TIME = threading.Lock()  # timings mean nothing if units share the cores
 
 
+@dataclass(frozen=True)
+class Measures:
+    build_s: float
+    qps: float
+    index_mb: float
+    refilled: int
+    host: str
+    settings: dict[str, Any]  # the index's own
+    threads: int | None = None
+    depth: int | None = None  # that was searched and timed; in units of 0.1.0, always the last K
+    keeps_ties: bool = False
+
+
 class Result(NamedTuple):
     """One search on one fold."""
 
-    facts: dict[str, Any]
-    arrays: dict[str, Array]
+    measures: Measures
+    arrays: dict[str, Array]  # distances and latencies; with labels, also predictions, influence and each score
+    found: FoundPoints | None = None
 
 
 Outcome = Sequence[Result] | str  # a result for each of a unit's searches, or why there are none
@@ -47,13 +63,18 @@ def run_here(
     return ((unit, perform(problem, unit)) for unit in units)
 
 
+def needs_ties(search: Search) -> bool:
+    return any(rule.ties == "share" for rule in search.rules)
+
+
 @cache
-def _warm_up(backend: str, metric: str) -> None:
+def _warm_up(kind: Any, metric: str, p: float) -> None:
     """Load or compile the kernels, so that no timing includes that."""
     rows = np.random.default_rng(0).normal(size=(300, 3))
-    index = BACKENDS[backend](metric=metric, p=3 if metric == "minkowski" else 2).fit(rows)
-    index.search(rows[:4], 2)
-    index.prepare(2).search(rows[:4], 2)
+    with suppress(Exception):  # a user's backend may need parameters, or other data; its real build will tell
+        index = kind(metric=metric, p=p).fit(rows)
+        index.search(rows[:4], 2)
+        index.prepare(2).search(rows[:4], 2)
 
 
 def _latencies(index: NeighborIndex, queries: Array, k: int, budget: float) -> Array:
@@ -69,49 +90,72 @@ def _latencies(index: NeighborIndex, queries: Array, k: int, budget: float) -> A
     return np.array(seconds[1:])
 
 
-def _search(trial: Trial, search: Search, blocks: Array | None) -> Result:
+def _scored(trial: Trial, search: Search, tables: dict[str, list[NeighborTable]], blocks: Array) -> dict[str, Array]:
+    scored = trial.score(tables, search.ks, search.rules, search.scores, blocks)
+    distances = tables[search.rules[0].ties][0].distances[:: -(-len(trial.queries) // RECALL_SAMPLE)]
+    return {"predictions": scored.predictions, "influence": scored.influence, "distances": distances, **scored.scores}
+
+
+def _search(trial: Trial, search: Search, problem: Problem, fold: int) -> Result:
     index, queries = trial.retriever.index, trial.queries
     depth, start = search.ks[-1], time.perf_counter()
     asked, refilled = depth + (trial.own_rows is not None), index.n_refilled_
     index.set_params(**dict(search.parameters)).prepare(asked, len(queries))
     build_seconds = trial.fit_seconds + time.perf_counter() - start
+    kept: list[FoundPoints] = []
 
     def look() -> Any:
-        return trial.search(depth, search.rules) if search.rules else trial.distances(depth)
+        if not search.rules:
+            return trial.distances(depth)
+        kept.clear()
+        blocks = trial.neighborhoods(depth, search.rules)
+        return trial.tabulate(
+            keeping(blocks, kept) if len(queries) * depth < _MOST_KEPT else blocks, depth, search.rules
+        )
 
     index.search(queries[:8], asked)
     found, seconds = look(), trial.search_seconds
     refilled = index.n_refilled_ - refilled
     for _ in range(2 if seconds < (_SHORTEST_TIMING if search.rules else 1.0) else 0):  # too brief to trust
         found, seconds = look(), min(seconds, trial.search_seconds)
-    if search.rules:
-        scored = trial.score(found, search.ks, search.rules, search.scores, blocks)
-        distances = found[search.rules[0].ties][0].distances[:: -(-len(queries) // RECALL_SAMPLE)]
-        arrays = {"predictions": scored.predictions, "influence": scored.influence, **scored.scores}
-    else:
-        distances, arrays = found, {}
-    latencies = _latencies(index, queries, depth, max(0.02 * seconds, 0.002) if search.rules else 0.5)
-    facts = {
-        "build_s": build_seconds,
-        "qps": len(queries) / seconds,
-        "index_mb": index.nbytes / 1e6,
-        "refilled": refilled,
-        "host": platform.node(),
-        "threads": thread_count(),
-        "settings": index.settings(asked),
-    }
-    return Result(facts, {**arrays, "distances": distances, "latencies": latencies})
+    blocks = problem.blocks[problem.folds[fold].test] if search.rules else None
+    arrays = {"distances": found} if blocks is None else _scored(trial, search, found, blocks)
+    arrays["latencies"] = _latencies(index, queries, depth, max(0.02 * seconds, 0.002) if search.rules else 0.5)
+    measures = Measures(
+        build_s=build_seconds,
+        qps=len(queries) / seconds,
+        index_mb=index.nbytes / 1e6,
+        refilled=refilled,
+        host=platform.node(),
+        settings=index.settings(asked),
+        threads=thread_count(),
+        depth=depth,
+        keeps_ties=needs_ties(search),
+    )
+    return Result(measures, arrays, FoundPoints(*map(np.concatenate, zip(*kept, strict=True))) if kept else None)
 
 
 def perform(problem: Problem, unit: Unit, threads: int | None = None) -> Outcome:
     first = unit.searches[0]
+    recipe, metric, p = first.setup.space
+    kind: Any = first.setup.kind
     try:
         with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=UserWarning):
-            index = first.setup.index(first.parameters)
-            _warm_up(first.setup.backend, index.check_parameters().name)  # first, so that the limit sees every library
+            _warm_up(kind, metric, p or 2)  # first, so that the limit sees every library
             with thread_limit(threads):
-                trial = Trial(*problem.split(unit.fold), first.setup.recipe, index, Rule(), problem.tuning_queries)
-                blocks = problem.blocks[problem.folds[unit.fold].test] if first.rules else None
-                return [_search(trial, search, blocks) for search in unit.searches]
+                index = first.setup.index(first.parameters)
+                trial = Trial(*problem.split(unit.fold), recipe, index, Rule(), problem.tuning_queries)
+                return [_search(trial, search, problem, unit.fold) for search in unit.searches]
     except Exception as error:  # one setup must not take the others with it
         return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
+def vote_again(problem: Problem, search: Search, fold: int, earlier: Result) -> Result:
+    """Score other K, weights or scores on the neighbours that an earlier search found. Its timings stay."""
+    assert earlier.found is not None
+    (recipe, metric, p), depth = search.setup.space, search.ks[-1]
+    trial = Trial(*problem.split(fold), recipe, index := ExactIndex(metric, p or 2), Rule())
+    blocks = replay(index.space_, trial.queries, earlier.found, depth + (trial.own_rows is not None), thread_count())
+    tables = trial.tabulate(blocks, depth, search.rules)
+    arrays = _scored(trial, search, tables, problem.blocks[problem.folds[fold].test])
+    return Result(earlier.measures, arrays | {"latencies": earlier.arrays["latencies"]})
