@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks import datasets
 from benchmarks.harness import Cases, Row, against_fastest, case, timed
-from nearlab import AnnoyIndex, ExactIndex, FaissIndex
-from nearlab.search.recall import least_effort
+from nearlab import AnnoyIndex, EffortRange, ExactIndex, FaissIndex
+from nearlab.search.tuning import least_effort
 
 Search = Callable[[np.ndarray, int, int], np.ndarray]  # (queries, k, effort) to ids
 N_QUERIES = 2_000
@@ -82,7 +82,9 @@ def measure_faiss(folder: Path, data: str, k: int, target: float, single: bool, 
     assert reached >= target, f"{name}: recall {reached}"
     searches = {"nearlab": partial(index.search, k=k)}
     for peer, search in peers.items():
-        effort = least_effort(lambda e, search=search: recall(search(queries, k, e)) >= target, k, 2 * k, 4096, 1.04)
+        effort = least_effort(
+            lambda e, search=search: recall(search(queries, k, e)) >= target, EffortRange(k, 2 * k, 4096, 1.04)
+        )
         if effort is None:
             continue
         searches[peer] = partial(search, k=k, effort=effort)
@@ -109,7 +111,9 @@ def measure_annoy(folder: Path, data: str, name: str) -> Row:
     recall, index, loop = recall_of(X, queries, 10), AnnoyIndex().fit(X), plain_annoy(X)
     reached = recall(index.search(queries, 10)[1])
     assert reached >= 0.95, f"{name}: recall {reached}"
-    effort = least_effort(lambda effort: recall(loop(queries, 10, effort)) >= reached, 100, 2000, len(X) * 4)
+    effort = least_effort(
+        lambda effort: recall(loop(queries, 10, effort)) >= reached, EffortRange(100, 2000, len(X) * 4)
+    )
     timers = {"nearlab": lambda: timed(lambda: index.search(queries, 10))}
     timers["Annoy loop"] = lambda: timed(lambda: loop(queries, 10, effort))
     return against_fastest(name, timers, 1.5, f"both at recall {reached:.3f}")

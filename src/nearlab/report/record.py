@@ -23,7 +23,7 @@ def number(value: Any) -> str:
 
 
 def label(row: Any, keys: Sequence[str]) -> str:
-    named = {"scaling": "scaling {}", "backend": "{}", "metric": "{}", "weights": "{}"}
+    named = {"scaling": "scaling {}", "backend": "{}", "metric": "{}", "weights": "{} weights"}
     given = [key for key in keys if not pd.isna(row[key])]
     return ", ".join(named.get(key, key.removeprefix("backend.") + " {}").format(number(row[key])) for key in given)
 
