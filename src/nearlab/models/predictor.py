@@ -64,7 +64,7 @@ class Predictor(MultiOutputMixin, NeighborsBase):
         blocks = retriever.search(queries, depth, [rule.ties], own_rows)
         tables = retriever.tabulate(blocks, (len(queries), k), [rule.ties], own_rows)[rule.ties]
         return [
-            counter.vote(table, rule, np.array([k]), own_rows, shares, retriever.threads)
+            counter.vote(table, rule, np.array([k]), own_rows, shares, retriever.threads_for(len(queries)))
             for counter, table in zip(retriever.counters, tables, strict=True)
         ]
 

@@ -181,7 +181,7 @@ class Preprocessor:
         return encoded if self.selected is None else encoded[:, self.selected]
 
     def transform(self, matrix: Array, n_jobs: int | None = -1) -> Array:
-        threads = thread_count(n_jobs)
+        threads = 1 if len(matrix) == 1 else thread_count(n_jobs)  # asking takes longer than one row does
         return self._reduce(self._encode(matrix, threads), threads)
 
 

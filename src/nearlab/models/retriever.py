@@ -62,6 +62,10 @@ class Retriever:
     def threads(self) -> int:
         return thread_count(self.index.n_jobs)
 
+    def threads_for(self, n_queries: int) -> int:
+        """The votes on one query cannot be shared out, and asking for the threads takes time."""
+        return 1 if n_queries == 1 else self.threads
+
     def transform(self, matrix: Array) -> Array:
         return self.preprocessor.transform(matrix, self.index.n_jobs)
 
@@ -75,5 +79,5 @@ class Retriever:
     ) -> dict[str, list[NeighborTable]]:
         """For each tie rule, one table for each output."""
         wanted = [(counter, rule) for rule in ties for counter in self.counters]
-        tables, each = tabulate(blocks, shape, wanted, own_rows, self.threads), len(self.counters)
+        tables, each = tabulate(blocks, shape, wanted, own_rows, self.threads_for(shape[0])), len(self.counters)
         return {rule: tables[position * each : (position + 1) * each] for position, rule in enumerate(ties)}

@@ -111,7 +111,7 @@ class VoteCounter:
         """Winners and probabilities if `pick_winners`, and otherwise each label's plain sum in `shares`."""
         n_queries, class_weights = len(table.spans), self._class_weights(rule, own_rows)
         offsets = np.zeros(n_queries + 1, np.int64)
-        np.cumsum(table.spans[:, 2], out=offsets[1:])
+        np.add.accumulate(table.spans[:, 2], out=offsets[1:])
         votes = Votes(
             np.empty((len(ks), n_queries), np.int32) if pick_winners else _NO_WINNERS,
             np.zeros((len(ks), offsets[-1])) if shares else _NO_SHARES,

@@ -1,7 +1,7 @@
 """Checking users' arrays, and storing them in the types that kernels read."""
 
 import io
-import math
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,9 @@ LARGEST_VALUE = 1e300  # leaves room for a sum over the columns
 MOST_COLUMNS = 10_000_000
 MOST_ROWS = 2**31 - 1024
 _BLOCK_BYTES = 2**22
-_STORED = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
+_CACHED_BYTES = 2**19  # a copy is checked while it is still in the cache
+_BYTE = np.dtype(np.uint8)
+_STORED = (np.dtype(np.float64), np.dtype(np.float32), _BYTE)
 
 
 class Matrix(NamedTuple):
@@ -35,7 +37,7 @@ def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def as_rows(values: Array) -> Rows:
-    data = values.reshape(-1).view(np.uint8)
+    data = np.frombuffer(np.ascontiguousarray(values), _BYTE)
     data.setflags(write=False)  # Numba would compile a second time for writable arrays
     return Rows(data, values.itemsize, values.shape[1])
 
@@ -126,25 +128,27 @@ def check_matrix(data: Any, name: str, threads: int, copy: bool = False) -> Matr
     values = given if in_place else np.empty(given.shape, dtype)
     if not len(values):
         return Matrix(values, 0.0, 0.0)
-    step = max(1, 2**19 // (values.shape[1] * values.itemsize))
+    if values.nbytes <= _CACHED_BYTES:
+        return Matrix(values, *_copied_range(None if in_place else given, values, 0, name))
+    step = max(1, _CACHED_BYTES // (values.shape[1] * values.itemsize))
 
-    def check(start: int, stop: int) -> tuple[float, float]:
-        least, most = math.inf, -math.inf
-        for base in range(start, stop, step):  # checked while the copy is still in the cache
-            part = values[base : min(base + step, stop)]
-            if not in_place:
-                part[:] = given[base : base + len(part)]
-            low, high = value_range(as_rows(part))
-            if not -LARGEST_VALUE <= low <= high <= LARGEST_VALUE:
-                raise _not_finite(part, base, name)
-            least, most = min(least, low), max(most, high)
-        return least, most
+    def check(start: int, stop: int) -> list[tuple[float, float]]:
+        parts = (slice(base, min(base + step, stop)) for base in range(start, stop, step))
+        return [_copied_range(None if in_place else given[rows], values[rows], rows.start, name) for rows in parts]
 
-    if len(values) <= step:
-        return Matrix(values, *check(0, len(values)))
     seconds = values.nbytes * (costs.CHECK_BYTE if in_place else costs.COPY_BYTE)
-    lows, highs = zip(*in_pieces(check, len(values), seconds, threads), strict=True)
+    lows, highs = zip(*chain(*in_pieces(check, len(values), seconds, threads)), strict=True)
     return Matrix(values, min(lows), max(highs))
+
+
+def _copied_range(source: Array | None, part: Array, first_row: int, name: str) -> tuple[float, float]:
+    """The least and greatest value of `part`, after filling it from `source`, if there is one."""
+    if source is not None:
+        part[:] = source
+    low, high = value_range(as_rows(part))
+    if not -LARGEST_VALUE <= low <= high <= LARGEST_VALUE:
+        raise _not_finite(part, first_row, name)
+    return low, high
 
 
 def _not_finite(part: Array, first_row: int, name: str) -> InputError:

@@ -40,11 +40,17 @@ class Costs:
         self.verify = 1.5e-8 + columns * column  # one candidate
         self.encode = n_points * (1.8e-8 + 5e-10 * dims)
         self.tree_step = (7 + 0.55 * dims) * 1e-9  # a box, or 16 rows
+        self.tree_build = n_points * (1e-8 + (max(1.0, math.log2(n_points / 32)) + 4) * (0.8 + 0.3 * dims) * 1e-9)
+        self._usual_steps = min(n_points / WIDTH, 20 * 1.5 ** min(dims, 50))
+        self._scans: dict[tuple[int, int], float] = {}  # a single query asks several times
 
     def scan(self, k: int, code_size: int) -> float:
         """One query of a batch."""
-        pair = (0.07 + 0.0022 * self.dims * code_size * self._slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
-        return self.n_points * pair + k * (math.log2(self.n_points / k + 1) * 1.5e-8 + 1.5 * self.verify)
+        if (seconds := self._scans.get((k, code_size))) is None:
+            pair = (0.07 + 0.0022 * self.dims * code_size * self._slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
+            selection = k * (math.log2(self.n_points / k + 1) * 1.5e-8 + 1.5 * self.verify)
+            seconds = self._scans[k, code_size] = self.n_points * pair + selection
+        return seconds
 
     def scan_in_batch(self, n_queries: int, k: int, code_size: int) -> float:
         """One or two queries leave most of a tile idle."""
@@ -54,16 +60,9 @@ class Costs:
     def tree_fill(self) -> float:
         return self.n_points * (8 + self.dims) * 1e-9
 
-    @property
-    def tree_build(self) -> float:
-        levels = max(1.0, math.log2(self.n_points / 32))
-        return self.n_points * (1e-8 + (levels + 4) * (0.8 + 0.3 * self.dims) * 1e-9)
-
     def tree_query(self, k: int, steps: float | None = None) -> float:
         """Without counted steps, a guess from the dimensions."""
-        if steps is None:
-            steps = min(self.n_points / WIDTH, 20 * 1.5 ** min(self.dims, 50))
-        return steps * self.tree_step + k * 3 * self.verify
+        return (self._usual_steps if steps is None else steps) * self.tree_step + k * 3 * self.verify
 
     @property
     def trial_points(self) -> int:

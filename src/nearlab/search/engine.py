@@ -85,6 +85,8 @@ class Engine:
 
     def complete(self, queries: Array, answer: Answer, threads: int) -> int:
         """Answer the queries that have fewer than k points so far, and return how many those were."""
+        if len(queries) == 1 and answer.counts[0] >= answer.k:  # far quicker than any operation on an array
+            return 0
         (short,) = (answer.counts < answer.k).nonzero()
         if len(short):
             exact = new_answer(len(short), answer.k, answer.ids.shape[1])

@@ -195,7 +195,7 @@ class NeighborIndex(Configured):
                 block = pending[start : start + step]
                 answer = new_answer(len(block), depth, width)
                 self.__nearest(values if len(block) == len(values) else values[block], answer, threads)
-                if ties and width < len(self.space_) and answer.counts.max() == width:
+                if ties and width < len(self.space_) and answer.counts[answer.counts.argmax()] == width:
                     whole = answer.counts < width
                     unfinished.append(block[~whole])
                     if whole.any():

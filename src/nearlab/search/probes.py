@@ -19,18 +19,17 @@ FEWEST_PROBES = 50
 _LARGEST_GROUP = 128  # a larger one is a cluster, which unseen queries will fall in too
 _SMALL_GROUP, _COMMON = 32, 0.4
 _BEYOND = 32  # neighbours past a group, which show the usual spacing
+_KEPT_TRUTH = 64  # neighbours of each probe, which spare tuning a second exact search at any usual k
 
 
 class Probes(NamedTuple):
     queries: Array  # in the coordinates of the space's points
     groups: Array  # (probes, most members) the points that each must not find, itself first; −1 pads
+    truth: tuple[Array, Array] | None = None  # the distances and ids of the nearest other points, if they are known
 
     @property
     def hidden(self) -> Array:
         return np.unique(self.groups[self.groups >= 0])
-
-    def take(self, chosen: Array | slice) -> "Probes":
-        return Probes(self.queries[chosen], self.groups[chosen])
 
 
 def given_probes(queries: Array) -> Probes:
@@ -69,7 +68,8 @@ def sample_probes(engine: Engine, most: int, most_hidden: int, seed: int, thread
     newly_hidden = np.bincount(first_seen[points >= 0] // groups.shape[1], minlength=most)
     groups = groups[np.cumsum(newly_hidden) <= most_hidden]
     groups = groups[:, : sizes[: len(groups)].max(initial=1)]
-    return Probes(space.points[groups[:, 0]], groups.copy())
+    places = outside_groups(nearest.ids[: len(groups)], groups, min(nearest.k - groups.shape[1], _KEPT_TRUTH))
+    return Probes(space.points[groups[:, 0]], groups.copy(), (nearest.distances[places], nearest.ids[places]))
 
 
 def outside_groups(points: Array, groups: Array, count: int) -> tuple[Array, Array]:

@@ -68,7 +68,7 @@ class Tuner:
 
     def __init__(self, engine: Engine, probes: Probes) -> None:
         self.engine, self.probes = engine, probes
-        self._truth = np.empty((0, 0)), np.empty((0, 0), np.int64)
+        self._truth = probes.truth or (np.empty((0, 0)), np.empty((0, 0), np.int64))
 
     def _true_neighbors(self, k: int, threads: int) -> tuple[Array, Array]:
         if self._truth[0].shape[1] < k:
@@ -98,7 +98,7 @@ class Tuner:
         if n_probes < FEWEST_PROBES or too_deep or assured_recall(np.ones(n_probes), k, margin) < target:
             return None
         chosen = np.argsort((self.probes.groups[:n_probes] >= 0).sum(axis=1), kind="stable")  # like with like
-        queries, groups = self.probes.take(chosen)
+        queries, groups = self.probes.queries[chosen], self.probes.groups[chosen]
         distances, points = (array[chosen] for array in self._true_neighbors(k, threads))
         truth, count = space.as_rows(distances, points, k)[0], candidates_wanted(k, k, len(space))
         unreachable = np.where(np.isin(points, self.probes.hidden), points, -1)
