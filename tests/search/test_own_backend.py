@@ -116,6 +116,10 @@ def forgets_the_metric(self, metric="minkowski", **shared):
     NeighborIndex.__init__(self, **shared)
 
 
+def fixes_the_metric(self, **shared):
+    NeighborIndex.__init__(self, metric="cosine", **shared)
+
+
 def hides_a_method(self, recall=0.9):
     self.recall = recall
 
@@ -154,6 +158,11 @@ def changes_a_parameter(self, links=16):
 def test_a_mistake_is_named(members, message):
     with pytest.raises(InputError, match=re.escape(message)):
         KNNClassifier(backend=type("Mine", (Tree,), members)()).fit(X, X[:, 0] > 0).predict(QUERIES)
+
+
+def test_a_constructor_must_take_what_it_reports():
+    with pytest.raises(InputError, match="multiple values for keyword argument 'metric'"):
+        type("Mine", (Tree,), {"__init__": fixes_the_metric})().fit(X)
 
 
 def test_the_manuals_backend_is_short_and_works_from_its_folder(tmp_path):

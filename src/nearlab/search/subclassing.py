@@ -87,6 +87,8 @@ def _check_shared_arrive(backend: Backend, parameters: dict[str, Any]) -> None:
             arrived = getattr(kind(**parameters | {name: value}), name) == value
         except ValueError:  # it has seen the value, and refuses it
             arrived = True
+        except TypeError as error:
+            raise InputError(f"{kind.__name__} cannot be made again from its own parameters: {error}.") from None
         if not arrived:
             raise InputError(f"{kind.__name__}.__init__ loses {name}. Pass it on, as in super().__init__(**shared).")
 
