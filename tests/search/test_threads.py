@@ -129,7 +129,7 @@ stored.train(rows)
 def work():
     from nearlab import FaissIndex
     from nearlab.search.backends.faiss import structures as faiss_structures
-from nearlab.search import threads
+    from nearlab.search import threads
 
     for index in ("ivfpq", "hnsw"):
         found = FaissIndex(index=index, n_jobs=2).fit(rows).search(rows[:100], 1)[1]
