@@ -8,13 +8,14 @@ import numpy as np
 from nearlab.errors import InputError
 from nearlab.search import costs
 from nearlab.search.kernels.selection import Answer
+from nearlab.search.projection import Projection
 from nearlab.search.space import Space, part_of
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
 SPARE_PLACES = 2  # proposed beyond k, since float32 may misorder the last and a tie must show
 _QUERY_BLOCK = 500  # fixed, so that a library sees the same batches at any thread count
-_BUILD_BLOCK_CELLS = 2**22
+_BUILD_BLOCK_CELLS, _CACHED_CELLS = 2**22, 2**17
 
 
 class Vectors:
@@ -29,18 +30,29 @@ class Vectors:
         return len(self.space if self.points is None else self.points)
 
     def __getitem__(self, positions: slice | Array) -> Array:
+        return self._converted(positions, None)
+
+    def _converted(self, positions: slice | Array, projection: Projection | None) -> Array:
         values = self.space.points[positions if self.points is None else self.points[positions]]
+        out = np.empty((len(values), projection.n_outputs if projection else self.dims), np.float32)
+        step = max(32, _CACHED_CELLS // self.dims)
 
-        def convert(start: int, stop: int) -> Array:
-            return self.space.as_float32(values[start:stop], is_query=False)
+        def convert(start: int, stop: int) -> None:
+            for base in range(start, stop, step):
+                rows = slice(base, min(base + step, stop))
+                vectors = self.space.as_float32(values[rows], is_query=False)
+                out[rows] = projection(vectors, 1) if projection else vectors
 
-        parts = in_pieces(convert, len(values), values.size * costs.FLOAT32_CELL, self.threads)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        cell = costs.FLOAT32_CELL + (projection.n_outputs * costs.PROJECT_TERM if projection else 0)
+        in_pieces(convert, len(values), values.size * cell, self.threads)
+        return out
 
-    def blocks(self, positions: Array | None = None) -> Iterator[Array]:
+    def blocks(self, positions: Array | None = None, projection: Projection | None = None) -> Iterator[Array]:
+        """A `projection` is applied to a few vectors at a time, while they are in the cache."""
         step = max(1, _BUILD_BLOCK_CELLS // self.space.points.shape[1])
         for start in range(0, len(self if positions is None else positions), step):
-            yield self[slice(start, start + step) if positions is None else positions[start : start + step]]
+            block = slice(start, start + step)
+            yield self._converted(block if positions is None else positions[block], projection)
 
 
 def candidates_wanted(k: int, width: int, n_points: int) -> int:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -141,15 +140,11 @@ class FaissIndex(NeighborIndex):
     def _make(self, factory: str, vectors: Vectors) -> None:
         named, p, projection = self.index in NAMED, self.metric_.p, self._projection
         dims = projection.n_outputs if projection else vectors.dims
-
-        def blocks(positions: Array | None = None) -> Iterator[Array]:
-            return (projection(block, vectors.threads) if projection else block for block in vectors.blocks(positions))
-
         index = structures.create(factory, dims, p, int(self.random_state), quick_training=named)
         wanted = 0 if index.is_trained else 128 * self._lists if named else 100_000
         rows = self._training_rows(vectors, wanted) if named or wanted < len(vectors) else np.arange(len(vectors))
-        sample = np.concatenate([np.empty((0, dims), np.float32), *blocks(rows)])
-        structures.fill(index, factory, sample, blocks(), p, vectors.threads)
+        sample = np.concatenate([np.empty((0, dims), np.float32), *vectors.blocks(rows, projection)])
+        structures.fill(index, factory, sample, vectors.blocks(None, projection), p, vectors.threads)
         shortlist = 0.0 if structures.ANY_NORM.fullmatch(factory) else _DEFAULT_SHORTLIST
         self._use(index, f"PCAR{dims},{factory}" if projection else factory, shortlist)
 
