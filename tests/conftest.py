@@ -37,6 +37,20 @@ def nearlab(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Write a text file in the test's folder, which becomes the current one."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text + "\n", encoding="utf-8")
+        return path
+
+    return write
+
+
+@pytest.fixture
 def birds():
     """A table with every kind of column."""
     rng, n = np.random.default_rng(0), 120

@@ -1,5 +1,5 @@
 # null is the default of AnnoyIndex; random_state follows seed.
-name: annoy
+_target_: nearlab.AnnoyIndex
 n_trees: null
 target_recall: null
 effort: null

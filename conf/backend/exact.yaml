@@ -1,3 +1,3 @@
 # null is the default of ExactIndex.
-name: exact
+_target_: nearlab.ExactIndex
 algorithm: null

@@ -1,5 +1,5 @@
 # null is the default of FaissIndex; random_state follows seed.
-name: faiss
+_target_: nearlab.FaissIndex
 index: null
 target_recall: null
 effort: null

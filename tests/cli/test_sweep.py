@@ -14,13 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import nearlab as library
-from nearlab.cli.config import CHOICES, HOME
-from nearlab.evaluation.folds import SCHEMES
-from nearlab.models.preprocessing import REDUCTIONS, SCALINGS
-from nearlab.models.weighting import TIES, WEIGHTINGS
-from nearlab.search.metrics import METRICS
-from nearlab.search.registry import BACKENDS
-from nearlab.tables.bundled import TASKS
+from nearlab.cli.composer import HOME
 
 
 def stored(name, run="run"):
@@ -247,12 +241,3 @@ def test_help_loads_no_heavy_library():
         "nearlab recall"
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     )
-
-
-def test_the_configs_know_what_the_library_has():
-    library_choices = {"data.name": TASKS, "cv.name": SCHEMES, "reduce.name": REDUCTIONS, "backend.name": BACKENDS}
-    library_choices |= {"metric": METRICS, "scaling": SCALINGS, "weights": WEIGHTINGS, "ties": TIES}
-    assert all(set(CHOICES[key]) == set(choices) for key, choices in library_choices.items())
-    for name, kind in BACKENDS.items():
-        keys = set(yaml.safe_load((HOME / f"conf/backend/{name}.yaml").read_text()))
-        assert keys - {"name"} == set(kind.defaults()) - {"metric", "p", "metric_params", "leaf_size", "n_jobs"}

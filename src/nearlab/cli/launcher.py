@@ -1,33 +1,76 @@
 """Handing units to a Hydra launcher, such as joblib's or submitit's."""
 
-import logging
-from collections.abc import Callable, Iterator
-from typing import Any
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
+from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
-from omegaconf import DictConfig, open_dict, read_write
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from nearlab.cli.config import escaped, quoted
+from nearlab.cli.composed import Composed, hydra_view
+from nearlab.cli.overrides import escaped
+from nearlab.cli.user_code import extend_path
 from nearlab.runs import Outcome, Problem, RunFolder, Unit
 
 
-def names_a_launcher(config: DictConfig) -> bool:
-    return bool(config.hydra.runtime.choices["hydra/launcher"] != "basic")
+class _BatchConfigs:
+    """Stands in for the config loader. A job's config is the run's, so it needs none of the user's files."""
+
+    def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        config = copy.deepcopy(master_config)
+        with open_dict(config):
+            config.batch = int(sweep_overrides[0].partition("=")[2])
+        OmegaConf.set_readonly(config.hydra, False)
+        return config
+
+
+@dataclass
+class _OnPath:
+    """Unpickling it makes the user's modules importable, for whatever follows it in the pickle."""
+
+    folders: Sequence[str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return extend_path, (self.folders,)
+
+
+@dataclass
+class _Task:
+    path: _OnPath  # first, as the units name their backends' classes
+    perform: Callable[[Problem, Unit], Outcome]
+    problem: Problem
+    batches: list[list[Unit]]
+    folder: RunFolder
+
+    def __call__(self, config: DictConfig) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        for unit in self.batches[config.batch]:
+            outcome = self.perform(self.problem, unit)
+            if not isinstance(outcome, str):
+                self.folder.save(unit, outcome)
+            outcomes.append(outcome if isinstance(outcome, str) else ())
+        return outcomes
 
 
 class Launcher:
     """An executor with one job for each setup. Launchers report only at the end, so jobs save their own units."""
 
-    def __init__(self, config: DictConfig, folder: RunFolder) -> None:
-        self.config, self.folder, self._launched = config, RunFolder(folder.path.resolve()), 0
-        directory = escaped(str(self.folder.path / "launcher"))
-        with read_write(config.hydra), open_dict(config.hydra):
-            config.hydra.sweep.dir = directory
-            # Each job composes its configuration again, from these.
-            config.hydra.overrides.hydra += ["hydra.output_subdir=null", f"hydra.sweep.dir={quoted(directory)}"]
+    def __init__(self, run: Composed, code_folders: Sequence[str], folder: RunFolder) -> None:
+        self.folder, self.code_folders, self._launched = RunFolder(folder.path.resolve()), code_folders, 0
+        self.config = copy.deepcopy(run.config)
+        with read_write(self.config.hydra):
+            self.config.hydra.sweep.dir = escaped(str(self.folder.path / "launcher"))
+            self.config.hydra.sweep.subdir = "${hydra.job.num}"
+        with run.composer.worded_errors(), hydra_view(self.config):
+            self._plugin(lambda config: None)  # to refuse bad settings before any work
+
+    def _plugin(self, task: Callable[[DictConfig], Any]) -> Any:
+        # The user's callbacks hear of runs, not of these parts of one.
+        context = HydraContext(cast(Any, _BatchConfigs()), cast(Any, Callback()))
+        return Plugins.instance().instantiate_launcher(context, task, self.config)
 
     def __call__(
         self, perform: Callable[[Problem, Unit], Outcome], problem: Problem, units: list[Unit]
@@ -35,26 +78,13 @@ class Launcher:
         by_setup: dict[Any, list[Unit]] = {}
         for unit in units:
             by_setup.setdefault(unit.searches[0].setup, []).append(unit)
-        batches, folder = list(by_setup.values()), self.folder
-        if not batches:
+        if not (batches := list(by_setup.values())):
             return
-
-        def task(config: DictConfig) -> list[Outcome]:
-            outcomes: list[Outcome] = []
-            for unit in batches[config.batch]:
-                outcome = perform(problem, unit)
-                if not isinstance(outcome, str):
-                    folder.save(unit, outcome)
-                outcomes.append(outcome if isinstance(outcome, str) else ())
-            return outcomes
-
-        context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(self.config))
-        launcher = Plugins.instance().instantiate_launcher(context, task, self.config)
-        logging.disable(logging.INFO)
-        try:
-            returns = launcher.launch([[f"+batch={number}"] for number in range(len(batches))], self._launched)
-        finally:
-            logging.disable(logging.NOTSET)
+        task = _Task(_OnPath(self.code_folders), perform, problem, batches, self.folder)
+        with hydra_view(self.config):
+            returns = self._plugin(task).launch(
+                [[f"+batch={number}"] for number in range(len(batches))], self._launched
+            )
         self._launched += len(batches)
         for batch, job in zip(batches, returns, strict=True):
             yield from zip(batch, job.return_value, strict=True)

@@ -1,16 +1,13 @@
 """The entry point. Heavy imports wait until the arguments have been read."""
 
-import argparse
 import gc
-import os
 import sys
-from typing import NoReturn
 
 from nearlab import __version__
 from nearlab.cli.errors import worded
-from nearlab.errors import InputError, suggest
+from nearlab.cli.options import Options, read_options
+from nearlab.errors import InputError
 
-COMMANDS = ("sweep", "recall", "predict", "explain")
 HELP = """\
 nearlab: pick K, and compare exact with approximate nearest-neighbour search.
 
@@ -24,79 +21,77 @@ nearlab: pick K, and compare exact with approximate nearest-neighbour search.
 
 Keys take Hydra's syntax: a,b,c or range(1,51) or glob(*) sweeps one.
 
-  data            digits, iris, wine, breast_cancer, diabetes, students
+  data            a bundled set (digits, iris, wine, …) or a file of yours in DIR/data
   data.path       CSV, TSV, Parquet, Excel, .npy or .npz;  data.target: the column to predict
   data.task       auto, classification, regression
   data.features, data.drop, data.group, data.weight, data.test
   k               auto, sqrt, or numbers
-  weights         uniform, distance, gaussian
-  metric          euclidean, manhattan, cosine, mahalanobis, minkowski (with p), chebyshev
-  scaling         auto, none, standard, minmax, robust
-  reduce          none, pca, select;  reduce.dims
-  ties            share, first;  class_weight: none, balanced
-  backend         exact, faiss, annoy;  backend.target_recall, .effort, .index, .n_trees
-  cv              auto, kfold, loo, group, time, holdout;  cv.folds, cv.repeats, seed
-  score           auto, accuracy, balanced_accuracy, f1_macro, roc_auc, log_loss; r2, rmse, mae
-  select          best, one_se
-  experiment      quickstart, pick_k, exact_vs_approximate, scaling_matters, or a .yaml file
+  weights         uniform, distance, …;  ties, class_weight
+  metric          euclidean, manhattan, cosine, minkowski (with p), …
+  scaling         auto, none, standard, …
+  reduce          none, pca, …;  reduce.dims
+  backend         exact, faiss, annoy, or a file of yours in DIR/backend;  backend.KEY sets a parameter
+  cv              auto, kfold, loo, time, …;  cv.folds, cv.repeats, seed
+  score           auto, accuracy, roc_auc, rmse, …;  select: best, one_se
+  experiment      quickstart, pick_k, …, or a .yaml file
   out             the run's folder; the same command with the same out resumes
+  trust           for predict and explain: the backend class of yours that the model may import
   threads, cluster, dry_run
 
-  --cfg job       print every key with its value, and stop (also: hydra, all)
-  --config-dir    another folder to look for Hydra config groups in
-  -m, --multirun  accepted; every run is a sweep
+To list all values of a key: nearlab 'metric=glob(*)' --cfg job --package metric
+
+  --cfg job           print every key with its value, and stop (also: hydra, all; --resolve, --package KEY)
+  --info              print where Hydra looks and what it composes, and stop
+  --config-dir DIR    a folder with your own groups and modules (also: --config-path)
+  --config-name NAME  start from DIR/NAME.yaml, such as a run's config.yaml
+  -m, --multirun      count as Hydra's multirun, as a command of several runs does anyway
+  -sc install=bash    print the script for tab completion (also: zsh, fish)
   --version
 
 Exit status: 0 all done, 1 some setup failed, 2 bad input.
 """
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See nearlab --help.")
-
-
-def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = _Parser(add_help=False, allow_abbrev=False)
-    parser.add_argument("overrides", nargs="*")
-    for flags in (["-h", "--help"], ["--version"], ["-m", "--multirun"], ["--resolve"]):
-        parser.add_argument(*flags, action="store_true")
-    parser.add_argument("-c", "--cfg", choices=["job", "hydra", "all"])
-    parser.add_argument("-cd", "--config-dir")
-    options = parser.parse_intermixed_args(arguments)
-    words = [word for word in options.overrides if "=" not in word and not word.startswith("~")]
-    options.command = words[0] if words and words[0] in COMMANDS else "sweep"
-    if stray := [word for word in words if word != options.command]:
-        hint = f"For a file, use data.path={stray[0]}." if "." in stray[0] else suggest(stray[0], COMMANDS)
-        raise InputError(f"{stray[0]!r} is neither a command nor key=value; a value with spaces needs quotes. {hint}")
-    options.overrides = [word for word in options.overrides if word not in words]
-    return options
-
-
 def _run(arguments: list[str]) -> int:
-    options = _parse(arguments)
+    options = read_options(arguments)
     if options.help or options.version:
         print(HELP if options.help else f"nearlab {__version__}\n", end="")
         return 0
-    from nearlab.cli import config
+    from nearlab.cli.composer import hydra_session
 
-    if options.command == "sweep" and not options.overrides:
-        options.overrides = ["experiment=quickstart"]
-    with config.hydra_session():
-        jobs = config.compose_jobs(options.command, options.overrides, options.config_dir)
-        if options.cfg:
-            print("---\n".join(job.as_yaml(options.cfg) for job in jobs), end="")
-            return 0
-        if isinstance(threads := jobs[0].values["threads"], int) and threads > 0:  # libraries read these as they load
-            os.environ.update(
-                dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(threads))
-            )
+    with hydra_session():
+        return _compose_and_run(options, arguments)
+
+
+def _compose_and_run(options: Options, arguments: list[str]) -> int:
+    from hydra.core.utils import env_override
+
+    from nearlab.cli.sweeper import Sweeper
+
+    if options.shell_completion:
+        from nearlab.cli.completion import shell_completion
+
+        shell_completion(options.overrides)
+        return 0
+    is_bare = options.command == "sweep" and not options.overrides and not options.config_name
+    overrides = ["experiment=quickstart"] if is_bare else options.overrides
+    runs = Sweeper(options.command, overrides, options.config_dirs, options.config_name).runs(options.multirun)
+    if options.info:
+        runs[0].composer.show_info(options.info, runs[0].request)
+        return 0
+    if options.cfg:
+        print("---\n".join(run.as_yaml(options.cfg, options.package, options.resolve) for run in runs), end="")
+        return 0
+    variables = runs[0].get("hydra.job.env_set")
+    if (threads := runs[0].get("threads")) and threads > 0:
+        variables |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(threads))
+    with env_override(variables):  # libraries read these as they load
         gc.disable()  # the imports make a million objects, none of them garbage
-        from nearlab.cli import dispatch
+        from nearlab.cli.dispatch import dispatch
 
         gc.freeze()
         gc.enable()
-        return dispatch.run(options.command, jobs, ["nearlab", *arguments])
+        return dispatch(runs, ["nearlab", *arguments])
 
 
 def main(arguments: list[str] | None = None) -> int:

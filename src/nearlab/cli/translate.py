@@ -1,120 +1,76 @@
-"""From configuration values to the typed settings that the library takes."""
+"""From a command's structured config to the settings that the library takes."""
 
 import math
-import re
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any
 
+from nearlab.cli.overrides import as_list
+from nearlab.cli.schema import CommandConfig, FileConfig, PlanConfig, RecallConfig, SweepConfig
 from nearlab.errors import InputError, check_choice, check_count
 from nearlab.evaluation import Axes, BackendAxes, Scheme
 from nearlab.runs import Settings
-from nearlab.search import BACKENDS
 from nearlab.tables import DataSettings, Layout, Spelling
 
-Values = dict[str, Any]
 _DECIMALS = {"comma": ",", "point": ".", ",": ",", ".": "."}
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def flag(values: Values, key: str) -> Any:
-    if not isinstance(value := values.get(key), bool | None):
-        raise InputError(f"{key} must be true or false, not {value!r}.")
-    return value
-
-
-def text(values: Values, key: str) -> str | None:
-    return None if values.get(key) is None else str(values[key])
-
-
-def _texts(values: Values, key: str) -> tuple[str, ...]:
-    value = values.get(key)
+def texts(value: Any) -> tuple[str, ...]:
     return tuple(map(str, value if isinstance(value, list) else [] if value is None else str(value).split(",")))
 
 
-def data_settings(values: Values) -> DataSettings:
-    separator, decimal = text(values, "data.separator"), values["data.decimal"]
-    header = values["data.header"]
+def data_settings(data: FileConfig) -> DataSettings:
+    """A key with the name of a field of `DataSettings` is that field."""
+    given = {each.name: getattr(data, each.name) for each in fields(DataSettings) if hasattr(data, each.name)}
+    given |= {name: texts(given.get(name)) for name in ("features", "drop", "categorical")}
+    given["match_case"] = bool(given.get("match_case"))
     return DataSettings(
-        **{key: text(values, f"data.{key}") for key in ("name", "path", "target", "group", "weight", "test")},  # type: ignore[arg-type]
-        **{key: _texts(values, f"data.{key}") for key in ("features", "drop", "categorical")},  # type: ignore[arg-type]
-        task=values.get("data.task", "auto"),
-        queries=values.get("data.queries", 0),
-        match_case=bool(flag(values, "data.match_case")),
+        **given,
         layout=Layout(
-            _SEPARATORS.get(separator or "", separator),
-            text(values, "data.encoding") or "utf-8",
-            int(header) if isinstance(header, bool) else header,
-            text(values, "data.sheet"),
+            _SEPARATORS.get(data.separator or "", data.separator),
+            data.encoding or "utf-8",
+            None if data.header is None else int(data.header),
+            data.sheet,
         ),
         spelling=Spelling(
-            decimal and _DECIMALS[check_choice("data.decimal", decimal, _DECIMALS)],
-            flag(values, "data.dayfirst"),
-            _texts(values, "data.missing"),
+            data.decimal and _DECIMALS[check_choice("data.decimal", data.decimal, _DECIMALS)],
+            data.dayfirst,
+            texts(data.missing),
         ),
     )
 
 
 def _axis(key: str, value: Any) -> tuple[Any, ...]:
     """Empty for auto."""
-    given = value if isinstance(value, list) else [value]
+    given = as_list(value)
     if not given or any(isinstance(item, list | dict) for item in given):
         raise InputError(f"{key} must be a value or a flat list of values, not {value!r}.")
-    is_auto = given == ["auto"] or (value is None and key != "class_weight")
-    return () if is_auto and key not in ("backend.index", "backend.algorithm") else tuple(dict.fromkeys(given))
+    if key == "class_weight":
+        given = [each or "none" for each in given]
+    if key == "p":
+        given = [math.inf if each == "inf" else each for each in given]
+    return () if given == ["auto"] or (value is None and key != "class_weight") else tuple(dict.fromkeys(given))
 
 
-def _check_factory_strings(indexes: tuple[Any, ...]) -> None:
-    """A first stage such as IVF256 is no index by itself: its string was split at the commas."""
-    if len(indexes) > 1 and any(
-        re.fullmatch(r"(IVF|IMI|PCA|OPQ|RR|Pad|L2norm)[^,]*|RFlat|Refine\(.*", str(i)) for i in indexes
-    ):
-        whole = ",".join(map(str, indexes))
-        raise InputError(f"backend.index was split at its commas. Quote a factory string: \"backend.index='{whole}'\"")
+def _axes(config: PlanConfig, backends: tuple[BackendAxes, ...]) -> Axes:
+    """A key with the name of a field of `Axes` is that field."""
+    given = {each.name: getattr(config, each.name) for each in fields(Axes) if hasattr(config, each.name)}
+    given |= {"reduce": config.reduce.name, "dims": config.reduce.dims}
+    axes = {name: _axis(name, value) for name, value in given.items() if name != "backend"}
+    if isinstance(config, RecallConfig):  # without labels, nothing can choose among these
+        axes |= {name: axes[name] or (getattr(RecallConfig(), name),) for name in ("scaling", "k")}
+    chosen: dict[str, Any] = {name: values for name, values in axes.items() if values}
+    return Axes(**chosen, backend=backends)
 
 
-def _backends(names: tuple[str, ...], given: dict[str, tuple[Any, ...]]) -> tuple[BackendAxes, ...]:
-    kinds = {name: BACKENDS[check_choice("backend", name, BACKENDS)] for name in names}
-    for key in given:
-        if not any(key in kind.defaults() for kind in kinds.values()):
-            owners = ",".join(name for name, kind in BACKENDS.items() if key in kind.defaults())
-            raise InputError(f"No chosen backend has the key backend.{key}. It belongs to backend={owners}.")
-    return tuple(
-        BackendAxes(name, kind, {key: values for key, values in given.items() if key in kind.defaults()})
-        for name, kind in kinds.items()
-    )
+def run_settings(command: str, config: PlanConfig, backends: tuple[BackendAxes, ...]) -> Settings:
+    data, axes, threads = data_settings(config.data), _axes(config, backends), thread_setting(config)
+    if isinstance(config, RecallConfig):
+        return Settings(command, data, axes, Scheme(seed=config.seed), threads=threads)
+    assert isinstance(config, SweepConfig)
+    scheme, score = Scheme(**asdict(config.cv), seed=config.seed), None if config.score == "auto" else config.score
+    return Settings(command, data, axes, scheme, score, config.select, threads)
 
 
-def run_settings(command: str, values: Values) -> Settings:
-    keys = {"reduce": "reduce.name", "dims": "reduce.dims", "backend": "backend.name"}
-    named = {field.name: keys.get(field.name, field.name) for field in fields(Axes)}
-    axes: Values = {name: _axis(key, values[key]) for name, key in named.items() if key in values}
-    if command == "recall":  # without labels, nothing can choose among these
-        axes |= {"scaling": axes["scaling"] or ("none",), "k": axes["k"] or (10,)}
-    if "class_weight" in axes:
-        axes["class_weight"] = tuple(value or "none" for value in axes["class_weight"])
-    axes["p"] = tuple(math.inf if p == "inf" else p for p in axes["p"])
-    for name in ("weights", "ties", "reduce", "backend", "p", "epsilon", "sigma", "dims"):
-        if axes.get(name) == ():
-            del axes[name]
-    given = {key: value for key, value in values.items() if key.startswith("backend.") and value is not None}
-    parameters = {
-        key.removeprefix("backend."): _axis(key, value) or (None,)
-        for key, value in given.items()
-        if key != "backend.name"
-    }
-    _check_factory_strings(parameters.get("index", ()))
-    axes["backend"] = _backends(axes.get("backend", ("exact",)), parameters)
-    scheme = {key.removeprefix("cv."): value for key, value in values.items() if key.startswith("cv.")}
-    return Settings(
-        command,
-        data_settings(values),
-        Axes(**axes),
-        Scheme(**scheme, seed=values["seed"]),
-        None if values.get("score") == "auto" else values.get("score"),
-        values.get("select", "best"),
-        thread_setting(values),
-    )
-
-
-def thread_setting(values: Values) -> int | None:
-    return None if values["threads"] is None else check_count("threads", values["threads"])
+def thread_setting(config: CommandConfig) -> int | None:
+    return None if config.threads is None else check_count("threads", config.threads)

@@ -1,0 +1,2 @@
+name: diabetes
+path: null

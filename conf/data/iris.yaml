@@ -1,0 +1,2 @@
+name: iris
+path: null

@@ -1,0 +1,2 @@
+name: students
+path: null

@@ -1,0 +1,2 @@
+name: wine
+path: null

@@ -1,6 +1,0 @@
-defaults:
-  - reading
-  - _self_
-
-model: null
-row: 0

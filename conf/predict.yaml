@@ -1,5 +1,0 @@
-defaults:
-  - reading
-  - _self_
-
-model: null
