@@ -94,6 +94,7 @@ def test_a_launchers_jobs_find_the_backend(nearlab, write, launcher):
     write("mine/experiment/e.yaml", f"defaults:\n- override /hydra/launcher: {launcher[0]}\nbackend: tree")
     nearlab(*MINE, *SMALL, "experiment=e", "backend.leaf=4", *launcher[1:], "out=run")
     assert results("run").recall.tolist() == [1]
+    assert all(any(path.iterdir()) for path in Path("run").rglob("*") if path.is_dir())
 
 
 @pytest.mark.parametrize(

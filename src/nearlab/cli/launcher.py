@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -72,6 +73,13 @@ class Launcher:
         context = HydraContext(cast(Any, _BatchConfigs()), cast(Any, Callback()))
         return Plugins.instance().instantiate_launcher(context, task, self.config)
 
+    def _remove_empty_folders(self) -> None:
+        """Hydra makes one for each job, whether or not it logs."""
+        parent = self.folder.path / "launcher"
+        for folder in (*sorted(parent.rglob("*"), reverse=True), parent):
+            with suppress(OSError):
+                folder.rmdir()
+
     def __call__(
         self, perform: Callable[[Problem, Unit], Outcome], problem: Problem, units: list[Unit]
     ) -> Iterator[tuple[Unit, Outcome]]:
@@ -86,5 +94,6 @@ class Launcher:
                 [[f"+batch={number}"] for number in range(len(batches))], self._launched
             )
         self._launched += len(batches)
+        self._remove_empty_folders()
         for batch, job in zip(batches, returns, strict=True):
             yield from zip(batch, job.return_value, strict=True)
