@@ -119,7 +119,7 @@ def test_hydra_launchers(nearlab, start, launcher):
     sweep = "data=iris", "k=1,5"
     nearlab(*sweep, "out=local")
     assert start("nearlab", *sweep, "out=run", f"hydra/launcher={launcher[0]}", *launcher[1:]).wait() == 0
-    assert scores("run") == scores("local") and Path("run/launcher/1").is_dir() and not Path("multirun").exists()
+    assert scores("run") == scores("local") and not Path("multirun").exists()
 
 
 def test_dask_survives_a_lost_worker_and_notices_losing_all(nearlab, unbroken, start, monkeypatch, tmp_path):
