@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from nearlab.version import __version__
+
 if TYPE_CHECKING:
     from nearlab.errors import InputError
     from nearlab.evaluation.estimators import KNNClassifierCV, KNNRegressorCV
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
     from nearlab.search.index import NeighborIndex
     from nearlab.search.tuning import EffortRange
 
-__version__ = "0.1.0"
 __all__ = [
     "AnnoyIndex",
     "EffortRange",
@@ -28,6 +29,7 @@ __all__ = [
     "KNNRegressorCV",
     "KNNTransformer",
     "NeighborIndex",
+    "__version__",
     "load",
     "plot_explanation",
 ]
@@ -57,4 +59,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return list(__all__)

@@ -3,10 +3,10 @@
 import gc
 import sys
 
-from nearlab import __version__
 from nearlab.cli.errors import worded
 from nearlab.cli.options import Options, read_options
 from nearlab.errors import InputError
+from nearlab.version import __version__
 
 HELP = """\
 nearlab: pick K, and compare exact with approximate nearest-neighbour search.

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nearlab import __version__
 from nearlab.errors import InputError, check_choice
 from nearlab.files import replacing
 from nearlab.models.dataset import Dataset
@@ -21,6 +20,7 @@ from nearlab.models.trust import Trusted, class_path, trusted_class
 from nearlab.search import BACKENDS, NeighborIndex, OtherRowsError, backend_name
 from nearlab.tables import Schema
 from nearlab.typing import Array
+from nearlab.version import __version__
 
 Model = TypeVar("Model", bound=Predictor)
 

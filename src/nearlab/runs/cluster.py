@@ -15,12 +15,12 @@ from typing import Any
 
 import cloudpickle
 
-from nearlab import __version__
 from nearlab.errors import InputError
 from nearlab.evaluation import Unit
 from nearlab.runs.problem import Problem
 from nearlab.runs.work import Outcome
 from nearlab.search import thread_limit
+from nearlab.version import __version__
 
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 20

@@ -17,7 +17,6 @@ import numpy as np
 from filelock import FileLock, Timeout
 from llvmlite.binding import get_host_cpu_name
 
-from nearlab import __version__
 from nearlab.errors import InputError
 from nearlab.evaluation import Search, Unit
 from nearlab.files import write_text
@@ -26,6 +25,7 @@ from nearlab.runs.result_files import RESULT_FILES
 from nearlab.runs.work import Result, needs_ties
 from nearlab.search import FoundPoints, thread_count
 from nearlab.typing import Array
+from nearlab.version import __version__
 
 FORMAT = 1
 COMPARISON = "comparison"  # the command of a folder whose own folders are runs
