@@ -25,7 +25,8 @@ class FinishedRun:
         return cls(
             path,
             from_json(Summary, folder.read_json("summary.json")),
-            pd.read_csv(path / "results.csv", keep_default_na=False, na_values=[""], float_precision="round_trip"),
+            # Arrow's parser gives back every digit that was written.
+            pd.read_csv(path / "results.csv", keep_default_na=False, na_values=[""], engine="pyarrow"),
             pd.Series(folder.read_json("best.json"), dtype=object),
             from_json(list[Failure], folder.read_json("failures.json")),
             from_json(Provenance, folder.read_json("run.json")),
