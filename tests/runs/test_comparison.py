@@ -39,6 +39,12 @@ def test_classes_and_quantities_compare_and_a_comparison_grows(nearlab):
     assert "holds one run" in nearlab("seed=0,1", "data=iris", "out=all/data-iris", status=2).err
 
 
+def test_runs_in_nested_folders_keep_their_names_and_links(nearlab):
+    nearlab("data=iris", "k=3", "seed=0,1", "out=all", "hydra.sweep.subdir=${seed}/run")
+    assert sorted(set(pd.read_csv("all/results.csv")["run"])) == ["0/run", "1/run"]
+    assert 'href="1/run/report.html"' in Path("all/report.html").read_text()
+
+
 def test_recall_runs_compare_by_speed(nearlab):
     np.save("v.npy", np.random.default_rng(0).normal(size=(1500, 4)))
     nearlab("recall", "data.path=v.npy", "seed=0,1", "backend=faiss", "backend.target_recall=0.8", "out=all")

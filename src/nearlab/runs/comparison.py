@@ -34,6 +34,14 @@ class Comparison(NamedTuple):
     ranking: pd.DataFrame  # one row for each setting, best first
     gaps: pd.DataFrame  # those rows, with a column for each run
 
+    @property
+    def names(self) -> list[str]:
+        return [_name_within(self.path, part.run) for part in self.parts]
+
+
+def _name_within(root: Path, run: FinishedRun) -> str:
+    return run.path.relative_to(root).as_posix()
+
 
 def check_comparison_folder(path: Path) -> None:
     RunFolder(path).check(COMPARISON, _NO_HASHES)
@@ -58,13 +66,14 @@ def _ranks(gaps: pd.Series, runs: pd.Series) -> pd.Series:
     return gaps.round(12).groupby(runs).rank()
 
 
-def _all_rows(parts: Sequence[Part]) -> tuple[pd.DataFrame, list[str]]:
+def _all_rows(parts: Sequence[Part], root: Path) -> tuple[pd.DataFrame, list[str]]:
     """Every run's rows, and the keys of a configuration."""
     keys = list(dict.fromkeys(key for part in parts for key in part.run.summary.keys))
     tables = []
     for varied, run in parts:
         defaults = {key: UNREMARKABLE[key] for key in set(keys).intersection(UNREMARKABLE) if key not in run.table}
-        described = {key: value for key, value in varied.items() if key not in run.table} | {_RUN: run.path.name}
+        described = {key: value for key, value in varied.items() if key not in run.table}
+        described[_RUN] = _name_within(root, run)
         named = {"score_name": run.summary.score} if run.summary.score else {}
         tables.append(run.table.assign(**described | defaults | named, gap=_gaps(run)))
     rows = pd.concat(tables, ignore_index=True)
@@ -85,7 +94,7 @@ def _is_shared(rows: pd.DataFrame, key: str) -> bool:
 
 def compare_runs(folder: RunFolder, parts: Sequence[Part]) -> Comparison:
     """Write results.csv and ranking.csv to a claimed folder. A setting counts at its best K in each run."""
-    rows, keys = _all_rows(parts)
+    rows, keys = _all_rows(parts, folder.path)
     within = ("k",) if parts[0].run.summary.score else _EFFORTS
     keys = [key for key in keys if key not in within and _is_shared(rows, key)] or ["k"]
     best = rows.dropna(subset="gap").groupby([*keys, _RUN], dropna=False, sort=False)["gap"].min().reset_index()
