@@ -5,26 +5,34 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from nearlab.errors import InputError, suggest
+from nearlab.errors import InputError, Remedy, suggest
 
 
 def plain_name(name: object) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", str(name))).strip().casefold()
 
 
-def find_columns(wanted: Iterable[str], names: Sequence[Any], source: str = "the table") -> list[int]:
+def _positions(names: Iterable[str]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(name, []).append(position)
+    return positions
+
+
+def find_columns(
+    wanted: Iterable[str], names: Sequence[Any], source: str = "the table", *remedies: Remedy
+) -> list[int]:
     """Positions by name. Letter case and spacing count only where they tell two columns apart."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
-    for position, name in enumerate(names):
-        exact.setdefault(str(name), []).append(position)
-        loose.setdefault(plain_name(name), []).append(position)
     positions = []
     for name in wanted:
-        found = exact.get(name) or loose.get(plain_name(name))
+        exact = exact or _positions(map(str, names))
+        if not (found := exact.get(name)):
+            loose = loose or _positions(map(plain_name, names))
+            found = loose.get(plain_name(name))
         if not found:
-            hint = " Its first line looks like data; if not, set data.header=1." * ("column_1" in exact)
-            raise InputError(f"There is no column {name!r} in {source}. {suggest(name, names)}{hint}")
+            raise InputError(f"There is no column {name!r} in {source}. {suggest(name, names)}", *remedies)
         if len(found) > 1:
             places = " and ".join(str(position + 1) for position in found)
             raise InputError(f"{name!r} names columns {places} of {source}. Rename one of them.")

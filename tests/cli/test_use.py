@@ -126,3 +126,10 @@ def test_recall_traces_curves_in_the_files_own_metric(nearlab):
     for row in real.itertuples():
         assert row.pareto == (not ((real.recall >= row.recall) & (real.qps > row.qps)).any())
     assert json.loads(Path("run/best.json").read_text())["recall"] >= 0.95 and not Path("run/model.nearlab").exists()
+
+
+def test_normalized_vectors_are_compared_by_cosine(nearlab):
+    with h5py.File("a.hdf5", "w") as file:
+        file["train"], file["test"], file.attrs["distance"] = VECTORS[:200], VECTORS[200:220], "normalized"
+    nearlab("recall", "data.path=a.hdf5", "backend=exact", "out=run")
+    assert set(pd.read_csv("run/results.csv").metric) == {"cosine"}

@@ -8,16 +8,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from refusals import refused
 
-from nearlab import InputError, KNNRegressor, load
-from nearlab.runs.new_rows import NewRows
+from nearlab import KNNRegressor, load
 from nearlab.runs.problem import read_problem
 from nearlab.runs.settings import Settings
-from nearlab.tables import delimited
-from nearlab.tables import files as tables
-from nearlab.tables.cells import Spelling
-from nearlab.tables.settings import DataSettings
-from nearlab.tables.source import Layout
+from nearlab.tables import DataSettings, Layout, NewRows, Spelling
+from nearlab.tables.readers import delimited
 
 
 @pytest.fixture(autouse=True)
@@ -98,13 +95,13 @@ def test_a_column_keeps_its_spelling(training, new, values):
 )
 def test_another_spelling_is_named(training, new, message):
     dataset = problem(training).dataset
-    with pytest.raises(InputError, match=message):
+    with refused(message):
         new_rows(dataset, new)
 
 
 @pytest.mark.parametrize(("cells", "message"), [(("$5", "€7"), r"in '€', but other.*'\$'"), (("5%", "7"), "no unit")])
 def test_a_training_column_has_one_unit(cells, message):
-    with pytest.raises(InputError, match=message):
+    with refused(message):
         problem(table(*cells))
 
 
@@ -123,10 +120,10 @@ def test_a_late_cell_settles_the_early_pieces(monkeypatch):
     assert rows == [[5.25, 86400]] * 300 + [[1.5, 12 * 86400]]
 
 
-def test_a_large_file_is_remembered_as_a_small_one(monkeypatch):
+def test_a_file_in_pieces_is_remembered_as_a_whole_one(monkeypatch):
     text = "a,b,c,y\n" + "1.5,2,3 kg,u\n2.5,7,4.5 kg,v\n" * 5
     small = problem(text).dataset.schema.columns
-    monkeypatch.setattr(tables, "_WORTH_TYPING", 0)
+    monkeypatch.setattr(delimited, "_PIECE_BYTES", 40)
     assert problem(text).dataset.schema.columns == small
     assert [(column.decimal, column.unit) for column in small] == [(".", ""), (None, ""), (".", "kg")]
 
@@ -137,9 +134,9 @@ def test_dataframes_are_read_alike_after_saving():
     model = load("m")
     assert model.predict(X.assign(amount=["5.250", "5"], mass=1)).tolist() == [1, 2]
     assert model.predict(X.assign(amount=[Decimal("5.250"), None])[:1]).tolist() == [2]
-    with pytest.raises(InputError, match=r"'g'.*'kg'"):
+    with refused(r"'g'.*'kg'"):
         model.predict(X.assign(mass="1 g"))
-    with pytest.raises(InputError, match=r"no unit.*'%'"):
+    with refused(r"no unit.*'%'"):
         model.predict(X.assign(amount=1.0, mass=1.0, share=5.0))
 
 
@@ -165,13 +162,13 @@ def test_held_out_targets_and_weights_are_read_as_in_training():
     held_out = problem(training, test="x;W;y\n1;2.000;5.250\n", **keys).held_out
     assert (held_out.targets.tolist(), held_out.weights.tolist()) == ([[5250]], [2000])
     assert "count equally" in problem(training, test="x;y\n1;5\n", **keys).notes[0]
-    with pytest.raises(InputError, match=r"Column 'y'.*'g'.*'kg'"):
+    with refused(r"Column 'y'.*'g'.*'kg'"):
         problem("x,y\n" + "1.5,2.5 kg\n2.5,3.5 kg\n" * 3, test="x,y\n1,500 g\n")
 
 
 def test_labels_that_training_never_saw_are_named():
     assert "('c', 'd'): 2" in problem(POINT, test="x,y\n1,a\n1,b\n1,c\n1,d\n").notes[0]
-    with pytest.raises(InputError, match=r"'0', '1', '2', '3', '4' and 2 more.*labels are 'a', 'b'"):
+    with refused(r"'0', '1', '2', '3', '4' and 2 more.*labels are 'a', 'b'"):
         problem(POINT, test="x,y\n" + "".join(f"1.5,{label}\n" for label in range(7)))
 
 
@@ -209,7 +206,7 @@ def test_rows_without_a_header_follow_the_training_file(training, target, new):
 )
 def test_columns_are_never_shifted(training, new, message):
     dataset = problem(training).dataset
-    with pytest.raises(InputError, match=message):
+    with refused(message):
         new_rows(dataset, new)
 
 
@@ -226,19 +223,19 @@ def test_a_held_out_file_needs_no_header():
 def test_arrays_and_tables_meet_by_the_numbers_in_names():
     of_array = problem(NUMBERS, "0").dataset
     assert new_rows(of_array, "id,pixel2,pixel1\nk,8.5,7.5\n") == new_rows(of_array, "x0,x1\n7.5,8.5\n") == [[7.5, 8.5]]
-    with pytest.raises(InputError, match=r"'b', 'a'.*never matched by position"):
+    with refused(r"'b', 'a'.*never matched by position"):
         new_rows(of_array, "b,a\n8.5,7.5\n")
     assert new_rows(problem("y,v[1],v[0]\n" + ROWS).dataset, np.array([[7.5, 8.5]])) == [[8.5, 7.5]]
     without_first = problem(NUMBERS, "0", drop=("x0",)).dataset
     assert new_rows(without_first, "x1,x2\n7.5,8.5\n") == new_rows(without_first, np.array([[0, 7.5, 8.5]])) == [[8.5]]
-    with pytest.raises(InputError, match="never matched by position"):
+    with refused("never matched by position"):
         problem("a,b\n1.5,2.5\n3.5,4.5\n", None, NUMBERS[:, 1:], "recall")
 
 
 def test_a_row_that_counts_is_not_taken_for_names():
     dataset = problem(np.column_stack([NUMBERS, NUMBERS[:, 1]]), "0").dataset
     assert new_rows(dataset, "0,1,2\n7.5,8.5,9.5\n") == [[7.5, 8.5, 9.5]]
-    with pytest.raises(InputError, match=r"data\.header=0"):
+    with refused(r"data\.header=0"):
         new_rows(dataset, "1,2,3\n7,8,9\n")
 
 
@@ -247,7 +244,7 @@ def test_gaps_in_arrays_get_the_training_median():
     assert new_rows(dataset, NUMBERS) == NUMBERS[:, 1:].tolist()
     assert new_rows(dataset, np.array([[np.nan, -9]]), spelling=Spelling(missing=("-9",))) == [[3.5, 4.5]]
     assert problem(NUMBERS, "0", np.array([[1, np.nan, 7]])).held_out.matrix.tolist() == [[3.5, 7]]
-    with pytest.raises(InputError, match="not finite in row 4"):
+    with refused("not finite in row 4"):
         new_rows(dataset, np.array([[1, 1]] * 4 + [[1, np.inf]]))
 
 

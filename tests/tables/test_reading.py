@@ -2,20 +2,19 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from refusals import refused
 
-from nearlab import InputError
 from nearlab.runs.problem import load_problem
 from nearlab.runs.settings import Settings
-from nearlab.tables import delimited
-from nearlab.tables import files as tables
-from nearlab.tables.cells import Spelling, as_text, parse_numbers
+from nearlab.tables import DataSettings, Layout, Spelling
 from nearlab.tables.dates import parse_dates
 from nearlab.tables.files import TableFile
-from nearlab.tables.settings import DataSettings
-from nearlab.tables.source import Layout
+from nearlab.tables.numbers import parse_numbers
+from nearlab.tables.readers import delimited
 from nearlab.tables.writing import write_table
 
 
@@ -69,9 +68,7 @@ def assert_same(problem, birds):
 
 
 @pytest.mark.parametrize("write", SPELLINGS.values(), ids=SPELLINGS)
-@pytest.mark.parametrize("large", [False, True])
-def test_spellings(tmp_path, birds, write, large, monkeypatch):
-    monkeypatch.setattr(tables, "_WORTH_TYPING", 0 if large else 10**9)
+def test_spellings(tmp_path, birds, write):
     (tmp_path / "b.csv").write_text(write(birds), encoding="utf-8", newline="")
     assert_same(read(tmp_path / "b.csv"), birds)
 
@@ -86,15 +83,15 @@ def test_formats(tmp_path, birds, name):
 
 
 def test_a_stray_word_far_down_a_large_file_is_found(tmp_path):
-    with pytest.raises(InputError, match="line 200002: 'oops'"):
+    with refused("line 200002: 'oops'"):
         from_text(tmp_path, "x,y\n" + "1.25,a\n2.25,b\n" * 100_000 + "oops,a\n")
 
 
 def test_a_file_in_many_pieces_keeps_its_order_and_line_numbers(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_PIECE_BYTES", 200)
     (tmp_path / "t.csv").write_text("a,b,c\n" + "".join(f"{n},1\n" if n % 7 == 3 else f"{n},1,2\n" for n in range(500)))
-    frame = TableFile(tmp_path / "t.csv", Layout()).read()
-    assert frame.a.astype(int).tolist() == list(range(500)) == (frame.index - 2).tolist()
+    table = TableFile(tmp_path / "t.csv", Layout()).read()
+    assert table.frame().a.astype(int).tolist() == list(range(500)) == (table.rows - 2).tolist()
 
 
 def column(*cells, repeat=4):
@@ -119,7 +116,7 @@ def column(*cells, repeat=4):
     ],
 )
 def test_what_is_ambiguous_is_named(tmp_path, text, message):
-    with pytest.raises(InputError, match=message):
+    with refused(message):
         from_text(tmp_path, text)
 
 
@@ -169,7 +166,7 @@ def test_labels_stay_as_written(tmp_path, labels, task, classes):
 )
 def test_headers(tmp_path, head, names, n_rows):
     (tmp_path / "t.csv").write_text(f"{head}\n" + "1.5,2,3\n" * 9)
-    frame = TableFile(tmp_path / "t.csv", Layout(known_name="y")).read()
+    frame = TableFile(tmp_path / "t.csv", Layout(known_names=("y",))).read().frame()
     assert (list(frame), len(frame)) == (names, n_rows)
 
 
@@ -213,7 +210,7 @@ def test_arrays(tmp_path):
     np.testing.assert_array_equal(dataset.matrix, X.reshape(30, 4))
     assert dataset.classes[0].tolist() == ["a", "b"] and dataset.schema
     np.savez(tmp_path / "a.npz", X=X, y=y.astype(object))
-    with pytest.raises(InputError, match="never unpickles"):
+    with refused("never unpickles"):
         read(tmp_path / "a.npz", None)
 
 
@@ -221,7 +218,7 @@ def test_arrays(tmp_path):
 def test_numbers_survive_any_spelling(values, decimal, grouped):
     swap = str.maketrans(",.", ".," if decimal == "," else ",.")
     cells = [(f"{value:,.2f}" if grouped else f"{value:.2f}").translate(swap) for value in values]
-    parsed, unreadable, _ = parse_numbers(as_text(pd.Series(cells)), Spelling())
+    parsed, unreadable, _ = parse_numbers(pa.array(cells), Spelling())
     assert parsed.tolist() == [float(f"{value:.2f}") for value in values] and not unreadable.any()
 
 
@@ -230,7 +227,7 @@ def test_numbers_survive_any_spelling(values, decimal, grouped):
     st.sampled_from(["%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%dT00:00:00Z"]),
 )
 def test_dates_survive_any_spelling(day, pattern):
-    assert parse_dates(as_text(pd.Series([day.strftime(pattern)])), Spelling())[0] == [pd.Timestamp(day).timestamp()]
+    assert parse_dates(pa.array([day.strftime(pattern)]), Spelling())[0] == [pd.Timestamp(day).timestamp()]
 
 
 def test_only_formulas_get_an_apostrophe(tmp_path):

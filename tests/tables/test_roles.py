@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nearlab.tables.cells import Spelling
-from nearlab.tables.schema import infer_schema
+from nearlab.tables import read_frame
 
 SCATTERED = np.random.default_rng(0).choice(np.arange(2000, 90_000), 120, replace=False)
 
 
 def role(name, values):
-    return infer_schema(pd.DataFrame({name: values, "other": 0.5}), Spelling())[0].columns[0].role
+    return read_frame(pd.DataFrame({name: values, "other": 0.5}), None, 1)[0].columns[0].role
 
 
 @pytest.mark.parametrize(

@@ -4,4 +4,4 @@ from nearlab.errors import InputError
 
 
 def worded(error: InputError) -> str:
-    return str(error)
+    return error.with_keys()

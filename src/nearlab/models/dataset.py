@@ -1,23 +1,13 @@
 """Encoded rows with their targets: what estimators, folds and sweeps all work on."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.tables import Schema
+from nearlab.tables import Origin, Schema
 from nearlab.typing import Array
-
-
-@dataclass(frozen=True)
-class Origin:
-    """How a file was laid out, by which another one without names can be matched to it."""
-
-    kind: Literal["table", "headerless", "array"]
-    columns: tuple[str, ...]  # all of them, in the file's order
-    target: str | None = None  # if it is one of `columns`
-    semicolons: bool = False
 
 
 @dataclass(frozen=True)

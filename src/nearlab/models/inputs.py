@@ -1,9 +1,7 @@
 """Reading the X, y and weights that Python callers give."""
 
-import re
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +15,7 @@ from nearlab.errors import InputError
 from nearlab.models.dataset import Dataset, check_weights
 from nearlab.names import as_pandas
 from nearlab.search import check_matrix, thread_count
-from nearlab.tables import USED, Spelling, infer_schema, with_usual_decimal
+from nearlab.tables import USED, read_frame
 from nearlab.typing import Array
 
 
@@ -35,22 +33,11 @@ def read_features(X: Any, features: Sequence[str] | None, n_jobs: int | None) ->
         matrix = check_matrix(_as_array(X), "X", thread_count(n_jobs), copy=True).values
         return Dataset(matrix, None, np.empty((len(matrix), 0)), None)
     names = None if features is None else [features] if isinstance(features, str) else [str(name) for name in features]
-    with _in_pythons_terms():
-        schema, matrix = infer_schema(X, with_usual_decimal(Spelling(), X), names, threads=thread_count(n_jobs))
+    schema, matrix = read_frame(X, names, thread_count(n_jobs))
     if left_out := [f"{c.name!r} ({c.role})" for c in schema.columns if c.role not in (*USED, "constant")]:
         message = f"Left out of the features: {', '.join(left_out)}. features=['*', name] brings one back."
         warnings.warn(message, stacklevel=4)
     return Dataset(matrix, schema, np.empty((len(matrix), 0)), None, input_names=tuple(X.columns))
-
-
-@contextmanager
-def _in_pythons_terms() -> Iterator[None]:
-    """The command line's keys are no help to a caller who has the DataFrame."""
-    try:
-        yield
-    except InputError as error:
-        message = str(error).replace("data.features", "features")
-        raise InputError(re.sub(r"(Correct it, or s|S)et data\..*", "Convert the column first.", message)) from None
 
 
 def _outputs(y: Any, classify: bool) -> list[Array]:
@@ -97,8 +84,7 @@ def encode_rows(X: Any, dataset: Dataset, n_columns: int, estimator: str) -> Arr
     """New rows in the columns of `dataset`, which the named estimator was fitted on."""
     schema, X = dataset.schema, as_pandas(X)
     if schema and isinstance(X, pd.DataFrame) and len(X):
-        with _in_pythons_terms():
-            return schema.encode(X)
+        return schema.encode_frame(X)
     if schema and isinstance(X, pd.DataFrame):
         raise InputError("X has no rows.")
     if schema and (not schema.is_plain or len(schema.used) < n_columns):

@@ -5,7 +5,6 @@ from nearlab.runs.cluster import Cluster, send_as_code
 from nearlab.runs.comparison import Comparison, Part, check_comparison_folder, claim_comparison_folder, compare_runs
 from nearlab.runs.finished import FinishedRun
 from nearlab.runs.folder import RunFolder, new_run_path
-from nearlab.runs.new_rows import NewRows
 from nearlab.runs.prediction import explain_row, write_predictions
 from nearlab.runs.problem import Problem
 from nearlab.runs.records import DataSummary, Verdict
@@ -13,6 +12,7 @@ from nearlab.runs.results import pareto_front
 from nearlab.runs.run import Outline, Run
 from nearlab.runs.settings import Settings
 from nearlab.runs.work import Executor, Outcome
+from nearlab.tables import NewRows
 
 __all__ = [
     "Cluster",

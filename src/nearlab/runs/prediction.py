@@ -9,10 +9,7 @@ import pandas as pd
 
 from nearlab.errors import InputError
 from nearlab.models import Explanation, KNNModel, explain
-from nearlab.runs.matching import Match
-from nearlab.runs.new_rows import NewRows
-from nearlab.runs.sources import Source
-from nearlab.tables import NUMBER, WORKBOOK, Quantity, cells, check_sheet_size, write_frames
+from nearlab.tables import WORKBOOK, NewRows, Source, check_sheet_size, write_frames
 from nearlab.typing import Array
 
 _CELLS_AT_ONCE = 2**23
@@ -41,16 +38,6 @@ def _with_predictions(model: KNNModel, given: pd.DataFrame, matrix: Array) -> pd
     return pd.concat([given, pd.DataFrame(added, given.index)], axis=1)
 
 
-def _with_numbers(frame: pd.DataFrame, matrix: Array, match: Match) -> pd.DataFrame:
-    """The text that the model read as numbers becomes those numbers, for a workbook to calculate with."""
-    frame = frame.copy(deep=False)
-    for position, known, values in zip(match.positions, match.schema.used, matrix.T, strict=True):
-        if known.role == NUMBER and cells.is_text(written := frame.iloc[:, position]):
-            numbers = [Quantity(value, known.unit) if known.unit else value for value in values.tolist()]
-            frame.isetitem(position, pd.Series(numbers, frame.index, object).mask(np.isnan(values), written))
-    return frame
-
-
 def write_predictions(model: KNNModel, rows: NewRows, file: BinaryIO, ending: str) -> int:
     """Write the file's rows, in order, with their predictions. Returns how many."""
     if ending == WORKBOOK:
@@ -58,7 +45,7 @@ def write_predictions(model: KNNModel, rows: NewRows, file: BinaryIO, ending: st
 
     def predicted(piece: Source) -> pd.DataFrame:
         matrix = rows.match.encode(piece)
-        given = _with_numbers(piece.frame, matrix, rows.match) if ending == WORKBOOK else piece.frame
+        given = rows.with_numbers(piece, matrix) if ending == WORKBOOK else rows.as_given(piece)
         return _with_predictions(model, given, rows.match.completed(matrix))
 
     return write_frames(file, ending, map(predicted, _pieces(model, rows)))
@@ -67,16 +54,12 @@ def write_predictions(model: KNNModel, rows: NewRows, file: BinaryIO, ending: st
 def explain_row(model: KNNModel, rows: NewRows, row: int) -> Explanation:
     match, seen = rows.match, 0
     for piece in _pieces(model, rows):
-        if row < seen + len(piece.frame):
-            own = slice(row - seen, row - seen + 1)
-            piece = piece._replace(
-                frame=piece.frame.iloc[own], matrix=None if piece.matrix is None else piece.matrix[own]
-            )
-            given = match.encode(piece)
+        if row < seen + len(piece.table):
+            given = match.encode(piece.take(slice(row - seen, row - seen + 1)))
             query = match.completed(given)
             filled = np.flatnonzero(np.isnan(given[0]) & ~np.isnan(query[0]))
             explanation = explain(model, query)
             medians = {match.schema.used[column].name: float(query[0, column]) for column in filled}
             return replace(explanation, imputed=explanation.imputed | medians)
-        seen += len(piece.frame)
+        seen += len(piece.table)
     raise InputError(f"row={row} is past the end: the file has rows 0 to {seen - 1}.")

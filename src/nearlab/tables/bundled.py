@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from nearlab.errors import InputError, suggest
+from nearlab.errors import InputError, Remedy, suggest
 
 TASKS = {
     "digits": "classification",
@@ -17,8 +17,10 @@ TASKS = {
 def bundled_table(name: str) -> pd.DataFrame:
     """The target is the last column."""
     if name not in TASKS:
-        hint = f"For a file, use data.path={name}." if "." in str(name) else suggest(name, TASKS)
-        raise InputError(f"There is no bundled data set {name!r}. {hint}")
+        cause = f"There is no bundled data set {name!r}."
+        if "." in str(name):
+            raise InputError(cause, Remedy("path", name, "for a file"))
+        raise InputError(f"{cause} {suggest(name, TASKS)}")
     if name == "students":
         results = ["Fail", "Fail", "Pass", "Pass", "Pass", "Fail"]
         return pd.DataFrame({"study": [2, 3, 8, 7, 6, 1], "sleep": [9, 8, 7, 8, 6, 7], "result": results})

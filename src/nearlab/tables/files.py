@@ -1,137 +1,119 @@
-"""Any table file as DataFrames with the file's own column names and cells."""
+"""The kinds of file, told apart by name, and a table file's rows."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from nearlab.errors import InputError, check_choice
+from nearlab.errors import InputError
 from nearlab.names import plain_name
-from nearlab.tables.delimited import DelimitedFile
-from nearlab.tables.header import Header, find_header
-from nearlab.tables.source import EXCEL_SUFFIXES, PARQUET_SUFFIXES, Layout, reading
-from nearlab.typing import Array
+from nearlab.tables.numbers import with_usual_decimal
+from nearlab.tables.readers.arff import open_arff
+from nearlab.tables.readers.delimited import open_delimited
+from nearlab.tables.readers.header import is_total
+from nearlab.tables.readers.libsvm import LABEL, open_libsvm
+from nearlab.tables.readers.opening import UNPACKERS, Contents, reading
+from nearlab.tables.readers.parquet import open_parquet
+from nearlab.tables.readers.sheets import open_sheet
+from nearlab.tables.settings import Layout, Spelling
+from nearlab.tables.table import Cells, Table
+from nearlab.tables.text import is_present
 
-_WORTH_TYPING = 2**20  # bytes
-
-
-def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    empty = np.arange(len(frame))
-    for position in range(frame.shape[1]):  # after the first column, hardly a row is left to look at
-        cells = frame.iloc[:, position] if len(empty) == len(frame) else frame.iloc[empty, position]
-        empty = empty[(cells.isna() if cells.dtype.kind == "f" else (cells == "") | cells.str.isspace()).to_numpy()]
-        if not len(empty):
-            return frame
-    return frame.drop(frame.index[empty])
+_VALUE = re.compile(r"[-+\d.,]*|\W{0,3}\d[\d.,/: -]*\S{0,6}")
+_MOST_FOOTER_ROWS = 10
 
 
-def _named(frame: pd.DataFrame, names: list[str], counted: str) -> pd.DataFrame:
-    frame = _without_empty_rows(frame).rename_axis(counted)
-    frame.columns = [name or f"Unnamed: {position}" for position, name in enumerate(names)]
-    return frame
+class Kind(NamedTuple):
+    description: str
+    endings: tuple[str, ...]
+    open: Callable[[Path, Layout], Contents] | None  # None for arrays, which are no tables
+    settings: tuple[str, ...] = ()  # those of `Layout` and `Spelling` that it heeds, besides `missing`
+    target: str | None = None  # if the format says which column that is
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+_SPELLED = ("decimal", "dayfirst")
+TEXT = Kind("a text file", (), open_delimited, ("separator", "encoding", "header", *_SPELLED))
+SHEETS = Kind("a workbook", (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"), open_sheet, ("header", "sheet", *_SPELLED))
+PARQUET = Kind("a Parquet file", (".parquet", ".pq"), open_parquet, _SPELLED)
+ARFF = Kind("an ARFF file", (".arff",), open_arff, ("encoding", "dayfirst"))
+LIBSVM = Kind("a LIBSVM file", (".libsvm", ".svm", ".svmlight"), open_libsvm, ("encoding",), LABEL)
+ARRAYS = Kind("a file of arrays", (".npy", ".npz", ".fvecs", ".bvecs", ".ivecs", ".h5", ".hdf5"), None)
 
 
-def list_matrix(column: pa.Array, name: str) -> Array:
-    lengths = np.asarray(pc.list_value_length(column).fill_null(0))
-    if (odd := lengths != lengths[0]).any():
-        row = int(np.argmax(odd))
-        raise InputError(f"Column {name!r}, row {row}: {lengths[row]} values, but others have {lengths[0]}.")
-    return np.asarray(column.flatten().to_numpy(zero_copy_only=False)).reshape(len(column), -1)
+def kind_of(path: Path | str) -> Kind:
+    """Only the formats that are text may be compressed."""
+    path = Path(str(path).lower())
+    is_packed = path.suffix in UNPACKERS
+    kinds = (ARFF, LIBSVM) if is_packed else (SHEETS, PARQUET, ARFF, LIBSVM, ARRAYS)
+    return next((kind for kind in kinds if Path(path.stem if is_packed else path).suffix in kind.endings), TEXT)
 
 
-def _parquet_column(name: str, column: pa.Array) -> pd.Series | pd.DataFrame:
-    """Vectors become columns of their own, and any other nested value becomes text."""
-    name = re.sub(r"^__index_level_(\d+)__$", r"Unnamed: \1", name)
-    regular = is_list(column.type) and len(pc.list_value_length(column).unique()) == 1 and not column.null_count
-    if regular and (matrix := list_matrix(column, name)).dtype.kind in "iuf":
-        return pd.DataFrame(matrix).add_prefix(f"{name}[").add_suffix("]")
-    # As floats, which is how pandas takes whole numbers with gaps, long identifiers would change.
-    cells = column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if column.null_count else None).rename(name)
-    return cells.map(str, na_action="ignore") if pa.types.is_nested(column.type) else cells
+def _is_blank(cells: Cells) -> bool:
+    return cells.is_text and not any(is_present(part.words().text).any() for part in (cells.head(100), cells))
 
 
-def _parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
-    start = 0
-    with pq.ParquetFile(path) as file:
-        for batch in file.iter_batches(2**16):
-            parts = [_parquet_column(*pair) for pair in zip(batch.schema.names, batch.columns, strict=True)]
-            yield pd.concat(parts, axis=1).set_axis(pd.RangeIndex(start, start + len(batch)))
-            start += len(batch)
-
-
-def _cell_text(value: object) -> str:
-    """A stored 1.001 must not look like a thousand and one."""
-    text = "" if pd.isna(value) else str(value)
-    return f"{text}0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
-
-
-def _sheet(path: Path, layout: Layout) -> tuple[Header, pd.DataFrame]:
-    with pd.ExcelFile(path, engine="calamine") as book:
-        names = [check_choice("data.sheet", layout.sheet, book.sheet_names)] if layout.sheet else book.sheet_names
-        sheets = (pd.read_excel(book, name, header=None, dtype=object, na_filter=False) for name in names)
-        cells = next((sheet for sheet in sheets if not sheet.empty), pd.DataFrame()).map(_cell_text).astype("str")
-    header = find_header(cells.head(200 + (layout.header or 0)).to_numpy().tolist(), layout, path.name)
-    return header, _named(cells.set_axis(cells.index + 1).iloc[header.first_row :], header.names, "sheet row")
+def _is_footer(table: Table, values: Collection[str]) -> bool:
+    """Whether the last row is a total or a remark, whose first word no row above it has."""
+    last, columns = len(table) - 1, iter(table)
+    firsts = next(columns)
+    first = firsts.cell(last).strip()
+    if not (is_total(first) or not (_VALUE.fullmatch(first) or any(own.cell(last).strip() for own in columns))):
+        return False
+    positions = firsts.words().positions
+    return plain_name(first) not in values and np.count_nonzero(positions == positions[last]) == 1
 
 
 class TableFile:
-    def __init__(self, path: Path, layout: Layout) -> None:
-        self.path = path
-        self.header: list[str] | None = None  # the names, or those made up; None for Parquet
-        self.named = True
-        self._delimited: DelimitedFile | None = None
-        self._sheet: pd.DataFrame | None = None
+    def __init__(self, path: Path, layout: Layout, values: Collection[str] = ()) -> None:
+        """`values` are words that real rows are known to hold, which therefore start no footer."""
+        self.name, self._path, self._values, self._kind = path.name, path, values, kind_of(path)
+        assert self._kind.open is not None
         with reading(path):
-            if path.suffix.lower() in EXCEL_SUFFIXES:
-                (self.header, _, self.named), self._sheet = _sheet(path, layout)
-            elif path.suffix.lower() not in PARQUET_SUFFIXES:
-                self._delimited = DelimitedFile(path, layout)
-                self.header, self.named = self._delimited.names, self._delimited.named
+            self._contents = self._kind.open(path, layout)
+        self.header, self.named = self._contents.header, self._contents.named
+        self.notes = self._contents.notes  # complete once all pieces have been read
 
-    @property
-    def has_semicolons(self) -> bool:
-        return self._delimited is not None and self._delimited.separator == ";"
+    def spelling(self, given: Spelling, table: Table) -> Spelling:
+        if self._contents.decimal:
+            return replace(given, decimal=self._contents.decimal)
+        own = replace(given, semicolons=self._contents.semicolons, in_sheet=self._kind is SHEETS)
+        return with_usual_decimal(own, table)
 
-    def _all_frames(self) -> Iterator[pd.DataFrame]:
-        if text := self._delimited:
-            yield from (_named(frame, text.names, "line") for frame in text.frames())
-        elif self._sheet is not None:
-            yield self._sheet
-        else:
-            yield from _parquet_frames(self.path)
+    def _without_footer(self, table: Table) -> Table:
+        notes: list[str] = []
+        is_laid_out = self.header is not None and len(table.names) > 1
+        while is_laid_out and len(table) > 1 and len(notes) < _MOST_FOOTER_ROWS and _is_footer(table, self._values):
+            first = table.column(0).cell(len(table) - 1).strip()
+            notes.append(f"Left out as a footer: {table.rows.name} {table.rows[-1]}, {first[:40]!r}.")
+            table = table.take(slice(len(table) - 1))
+        self.notes = (*self._contents.notes, *notes)
+        return table
 
-    def frames(self) -> Iterator[pd.DataFrame]:
-        """The rows in pieces, without empty ones. The index says where each is in the file."""
-        found = False
-        with reading(self.path):
-            for frame in self._all_frames():
-                if len(frame):
-                    found = True
-                    yield frame
-        if not found:
-            raise InputError(f"{self.path.name!r} has no rows.")
+    def pieces(self, bounded: bool = True) -> Iterator[Table]:
+        """The rows, without empty ones. Each piece waits for the next, since only the last has the footer."""
+        with reading(self._path):
+            pieces = filter(
+                len, (self._contents.pieces if bounded else self._contents.at_once or self._contents.pieces)()
+            )
+            if (held := next(pieces, None)) is None:
+                raise InputError(f"{self.name!r} has no rows.")
+            for piece in pieces:
+                if len(piece) <= _MOST_FOOTER_ROWS and self.header is not None:
+                    piece = Table.joined([held, piece])
+                else:
+                    yield held
+                held = piece
+        yield self._without_footer(held)
 
-    def read(self, as_text: Collection[str] | None = None) -> pd.DataFrame:
-        """Given the columns that must stay as they are written, a large file's others may come as numbers."""
-        frames = []
-        if self._delimited and as_text is not None and self.path.stat().st_size > _WORTH_TYPING:
-            with reading(self.path):
-                typed = self._delimited.typed_frame([plain_name(name) for name in as_text])
-            frames = [] if typed is None else [_named(typed, self._delimited.names, "line")]
-        frames = [frame for frame in frames if len(frame)] or list(self.frames())
-        frame = frames[0] if len(frames) == 1 else pd.concat(frames)
+    def read(self) -> Table:
+        table = Table.joined(list(self.pieces(bounded=False)))
         # Separators at the end of every line make columns with neither name nor cells.
-        blank = [name for name in frame if name.startswith("Unnamed: ") and (frame[name] == "").all(axis=None)]
-        frame = frame.drop(columns=blank)
-        while not self.named and (frame.iloc[:, -1] == "").all():
-            frame = frame.iloc[:, :-1]
-        return frame
+        unnamed = [at for at, name in enumerate(table.names) if name.startswith("Unnamed: ")]
+        blank = {at for at in unnamed if _is_blank(table.column(at))}
+        kept = [at for at in range(len(table.names)) if at not in blank]
+        while not self.named and _is_blank(table.column(kept[-1])):
+            kept.pop()
+        return table.select(kept)

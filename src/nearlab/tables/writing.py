@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from nearlab.errors import InputError
 from nearlab.files import replacing
-from nearlab.tables.cells import as_strings
+from nearlab.tables.text import as_strings
 from nearlab.tables.workbook import write_workbook
 
 WORKBOOK = ".xlsx"

@@ -6,38 +6,58 @@ Names decide wherever both sides have them. Position counts only where one side 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
-from nearlab.models import Dataset, Origin
 from nearlab.names import find_columns, plain_name
-from nearlab.runs.sources import Source, array_names, array_values
-from nearlab.tables import Column, Schema, cells, column_spellings, number_column
+from nearlab.tables.column import Column, number_column
+from nearlab.tables.conventions import column_spellings
+from nearlab.tables.schema import Schema
+from nearlab.tables.sources import Origin, Source, array_names, array_table, array_values
+from nearlab.tables.table import Cells, Table
+from nearlab.tables.target import label_text
+from nearlab.tables.text import MISSING_WORDS, is_present, label_keys, positions_in, without_words
 from nearlab.typing import Array
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(\D*)", re.DOTALL)
 _ADD_NAMES = "Give it a header with the training file's names."
 
 
-def schema_of(dataset: Dataset) -> Schema:
-    return dataset.schema or Schema(map(number_column, array_names(dataset.matrix.shape[1])))
+class Training(Protocol):
+    """What is needed of the rows that a model was fitted on."""
+
+    @property
+    def matrix(self) -> Array: ...
+    @property
+    def schema(self) -> Schema | None: ...
+    @property
+    def classes(self) -> tuple[Array, ...] | None: ...
+    @property
+    def origin(self) -> Origin | None: ...
+    @property
+    def input_names(self) -> tuple[Any, ...] | None: ...
 
 
-def _origin(dataset: Dataset) -> Origin:
+def schema_of(training: Training) -> Schema:
+    return training.schema or Schema(map(number_column, array_names(training.matrix.shape[1])))
+
+
+def _origin(training: Training) -> Origin:
     """A model that was fitted in Python, or is of format 1, knows only the columns that it was given."""
-    if dataset.origin:
-        return dataset.origin
-    if dataset.schema is None:
-        return Origin("array", tuple(array_names(dataset.matrix.shape[1])))
-    return Origin("table", tuple(map(str, dataset.column_names)))
+    if training.origin:
+        return training.origin
+    if training.schema is None:
+        return Origin("array", tuple(array_names(training.matrix.shape[1])))
+    return Origin("table", tuple(map(str, training.input_names or (own.name for own in training.schema.columns))))
 
 
-def known_values(dataset: Dataset) -> set[str]:
+def known_values(training: Training) -> set[str]:
     """The training rows' categories and labels, as plain names."""
-    categories = (word for column in (dataset.schema.used if dataset.schema else ()) for word in column.categories)
-    labels = (label for classes in dataset.classes or () for label in classes.tolist())
+    categories = (word for column in (training.schema.used if training.schema else ()) for word in column.categories)
+    labels = (label for classes in training.classes or () for label in classes.tolist())
     return set(map(plain_name, [*categories, *labels]))
 
 
@@ -55,37 +75,39 @@ def numbered_sequences(names: Sequence[str]) -> list[list[int]]:
     return sequences
 
 
-def _label_share(column: pd.Series, dataset: Dataset) -> float | None:
+def _label_share(column: Cells, training: Training) -> float | None:
     """How many of a column's cells are training labels. None if it is empty, or in regression."""
-    if not dataset.classes:
+    if not training.classes:
         return None
-    words = cells.without_words(cells.as_text(column), cells.MISSING_WORDS).drop_null()
-    labels = cells.canonical(cells.as_text(pd.Series(dataset.classes[0].tolist(), dtype=object))).to_pylist()
-    return float(cells.canonical(words).to_pandas().isin(labels).mean()) if len(words) else None
+    words = column.words()
+    kept = without_words(words.text, MISSING_WORDS)
+    is_label = positions_in(label_keys(kept), label_keys(label_text(training.classes[0]))) >= 0
+    present = words.spread(is_present(kept), False)
+    return float(words.spread(is_label, False)[present].mean()) if present.any() else None
 
 
-def _placements(head: pd.DataFrame, order: Sequence[str]) -> list[list[str]]:
+def _placements(head: Table, order: Sequence[str]) -> list[list[str]]:
     """The ways to lay `order` over the columns. Empty ones at either end may be mere separators."""
-    width = head.shape[1]
-    filled = np.flatnonzero((head.notna() & (head != "")).any().to_numpy()) if len(order) < width else [0, width - 1]
+    width = len(head.names)
+    filled = np.flatnonzero([len(own.words().text) for own in head]) if len(order) < width else [0, width - 1]
     first, last = (filled[0], filled[-1]) if len(filled) else (0, width - 1)
     starts = range(max(last + 1 - len(order), 0), min(first, width - len(order)) + 1)
     return [[*[""] * start, *order, *[""] * (width - start - len(order))] for start in starts]
 
 
-def _by_position(head: pd.DataFrame, source: str, dataset: Dataset, has_target: bool | None) -> list[str]:
+def _by_position(head: Table, source: str, training: Training, has_target: bool | None) -> list[str]:
     """Names for columns in the training file's order, with or without its target; `has_target` if that is known."""
-    origin, used = _origin(dataset), {column.name for column in schema_of(dataset).used}
+    origin, used = _origin(training), {column.name for column in schema_of(training).used}
     features = [name for name in origin.columns if name != origin.target]
     with_target = _placements(head, origin.columns) if origin.target and has_target is not False else []
     without_target = _placements(head, features) if not (origin.target and has_target) else []
     if not with_target + without_target:
         needed = f"{len(features)} are needed" + f", or {len(origin.columns)} with the target" * bool(origin.target)
         fix = f" {_ADD_NAMES}" * (origin.kind == "table")
-        raise InputError(f"{source!r} has {head.shape[1]} columns, but {needed}.{fix}")
+        raise InputError(f"{source!r} has {len(head.names)} columns, but {needed}.{fix}")
     if has_target is None and origin.target:
         at = origin.columns.index(origin.target)
-        shares = [_label_share(head.iloc[:, names.index(origin.target)], dataset) for names in with_target]
+        shares = [_label_share(head.column(names.index(origin.target)), training) for names in with_target]
         with_target = [names for names, share in zip(with_target, shares, strict=True) if share is None or share >= 0.5]
         # A file that lacks one column may have kept the target and lost a column that the model does not use.
         places = {
@@ -94,27 +116,27 @@ def _by_position(head: pd.DataFrame, source: str, dataset: Dataset, has_target: 
         without_target = [
             names
             for names in without_target
-            if all(_cannot_be_target(head.iloc[:, names.index(features[place])], dataset) for place in places)
+            if all(_cannot_be_target(head.column(names.index(features[place])), training) for place in places)
         ]
     readings = {tuple(name * (name in used) for name in names): names for names in without_target + with_target}
     if len(readings) != 1:
         fix = _ADD_NAMES if origin.kind == "table" else "Give it all the training file's columns, in their order."
         raise InputError(
-            f"The {head.shape[1]} columns of {source!r} have no names, and it is unclear "
+            f"The {len(head.names)} columns of {source!r} have no names, and it is unclear "
             f"whether the target {origin.target!r} is one of them. {fix}"
         )
     return next(iter(readings.values()))
 
 
-def _cannot_be_target(column: pd.Series, dataset: Dataset) -> bool:
-    return (share := _label_share(column, dataset)) is not None and share < 1
+def _cannot_be_target(column: Cells, training: Training) -> bool:
+    return (share := _label_share(column, training)) is not None and share < 1
 
 
-def _array_as_table(width: int, source: str, dataset: Dataset) -> list[str]:
+def _array_as_table(width: int, source: str, training: Training) -> list[str]:
     """Names for an array's columns, where the training rows had names: only a numbered sequence gives an order."""
-    origin, used = _origin(dataset), [column.name for column in schema_of(dataset).used]
+    origin, used = _origin(training), [column.name for column in schema_of(training).used]
     features = [name for name in origin.columns if name != origin.target]
-    if not (dataset.origin or dataset.input_names) and set(used) <= set(array_names(width)):
+    if not (training.origin or training.input_names) and set(used) <= set(array_names(width)):
         return array_names(width)  # format 1 does not say that such names are an array's
     sequences = [[features[position] for position in sequence] for sequence in numbered_sequences(features)]
     if (order := next((names for names in sequences if set(used) <= set(names)), None)) is None:
@@ -127,9 +149,9 @@ def _array_as_table(width: int, source: str, dataset: Dataset) -> list[str]:
     return order if width == len(order) else [name for name in order if name in set(used)]
 
 
-def _table_as_array(source: Source, dataset: Dataset) -> list[str]:
+def _table_as_array(source: Source, training: Training) -> list[str]:
     """Names for a table's columns, where the training rows had none: only a numbered sequence gives an order."""
-    origin, names = _origin(dataset), [str(name) for name in source.frame.columns]
+    origin, names = _origin(training), list(source.table.names)
     features = [name for name in origin.columns if name != origin.target]
     fitting = [sequence for sequence in numbered_sequences(names) if len(sequence) == len(features)]
     if len(fitting) != 1:
@@ -145,22 +167,23 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:3])) + ", …" * (len(names) > 3)
 
 
-def training_names(source: Source, dataset: Dataset, labelled: bool = False) -> list[str]:
+def training_names(source: Source, training: Training, labelled: bool = False) -> list[str]:
     """The name in training of each column of the matrix, or else of the table. `labelled` rows have a target."""
-    origin, own = _origin(dataset), [str(name) for name in source.frame.columns]
+    origin, own = _origin(training), list(source.table.names)
     if source.matrix is not None:
         if origin.kind == "table":
-            return _array_as_table(source.matrix.shape[1], source.name, dataset)
-        head = pd.DataFrame(np.asarray(source.matrix[:1000], np.float64))
+            return _array_as_table(source.matrix.shape[1], source.name, training)
+        rows = np.asarray(source.matrix[:1000], np.float64)
+        head = array_table(rows, array_names(rows.shape[1]), pd.RangeIndex(len(rows)))
         is_apart = labelled or origin.target in own
-        return _by_position(head, source.name, dataset, False if is_apart else None)
-    if not source.named and (dataset.origin or dataset.input_names or origin.kind == "array"):
-        return _by_position(source.frame.head(1000), source.name, dataset, labelled or None)
-    has_the_names = {plain_name(column.name) for column in schema_of(dataset).used} <= set(map(plain_name, own))
+        return _by_position(head, source.name, training, False if is_apart else None)
+    if not source.named and (training.origin or training.input_names or origin.kind == "array"):
+        return _by_position(source.table.take(slice(1000)), source.name, training, labelled or None)
+    has_the_names = {plain_name(column.name) for column in schema_of(training).used} <= set(map(plain_name, own))
     return (
         own
         if origin.kind == "table" or (origin.kind == "headerless" and has_the_names)
-        else _table_as_array(source, dataset)
+        else _table_as_array(source, training)
     )
 
 
@@ -169,49 +192,49 @@ class Match:
 
     def __init__(
         self,
-        dataset: Dataset,
+        training: Training,
         first: Source,
         names: list[str],
-        frames: Iterable[pd.DataFrame] | None = None,
+        tables: Iterable[Table] | None = None,
         beside: Sequence[Column] = (),
     ) -> None:
-        """`names` are from `training_names`, `frames` all the pieces of a table, and `beside` more columns to read."""
-        self.dataset, self.schema, self._names, where = dataset, schema_of(dataset), names, repr(first.name)
+        """`names` are from `training_names`, `tables` all the pieces of a table, and `beside` more columns to read."""
+        self._training, self.schema, self._names, where = training, schema_of(training), names, repr(first.name)
         self.positions = find_columns([column.name for column in self.schema.used], names, where)
         self._medians: dict[int, float] = {}
         # Semicolons hint at a decimal comma only if the training file, whose marks are known, had none.
-        spelling = replace(first.spelling, semicolons=first.spelling.semicolons and not _origin(dataset).semicolons)
+        spelling = replace(first.spelling, semicolons=first.spelling.semicolons and not _origin(training).semicolons)
         if first.matrix is None:
-            pieces = (frame.set_axis(names, axis=1) for frame in frames or [first.frame])
+            pieces = (table.renamed(names) for table in tables or [first.table])
             self.spellings = column_spellings([*self.schema.used, *beside], pieces, spelling, where)
         else:
-            self.spellings = column_spellings(beside, [first.frame], spelling, where)
+            self.spellings = column_spellings(beside, [first.table], spelling, where)
             self.spellings |= column_spellings(self.schema.used, [], spelling)
 
     def encode(self, piece: Source) -> Array:
         """The rows in the columns of the training matrix. NaN marks a missing cell."""
         if piece.matrix is None:
-            return self.schema.encode(piece.frame.set_axis(self._names, axis=1), self.spellings, repr(piece.name))
+            return self.schema.encode(piece.table.renamed(self._names), self.spellings, repr(piece.name))
         in_order = self.positions == list(range(piece.matrix.shape[1]))
         matrix = piece.matrix if in_order else piece.matrix[:, self.positions]
         if self.schema.is_plain:
-            return array_values(matrix, piece.name, piece.spelling, piece.frame.index[0])[0]
-        rows = pd.RangeIndex(len(matrix)) + piece.frame.index[0]
-        frame = pd.DataFrame(np.asarray(matrix, np.float64), rows, [column.name for column in self.schema.used])
-        return self.schema.encode(frame, self.spellings, repr(piece.name))
+            return array_values(matrix, piece.name, piece.spelling, piece.table.rows[0])[0]
+        names = [column.name for column in self.schema.used]
+        table = array_table(np.asarray(matrix, np.float64), names, piece.table.rows)
+        return self.schema.encode(table, self.spellings, repr(piece.name))
 
     def completed(self, matrix: Array) -> Array:
         """With training medians for missing cells, where the model, fitted on a complete array, has none itself."""
-        if self.dataset.schema or matrix.dtype.kind != "f" or not (missing := np.isnan(matrix)).any():
+        if self._training.schema or matrix.dtype.kind != "f" or not (missing := np.isnan(matrix)).any():
             return matrix
         fill = np.zeros(matrix.shape[1])
         for column in np.flatnonzero(missing.any(axis=0)).tolist():
             if column not in self._medians:
-                self._medians[column] = float(np.median(np.asarray(self.dataset.matrix[:, column], np.float64)))
+                self._medians[column] = float(np.median(np.asarray(self._training.matrix[:, column], np.float64)))
             fill[column] = self._medians[column]
         return np.where(missing, fill, matrix)
 
 
-def encoded_like(source: Source, dataset: Dataset) -> Array:
-    """Another file's rows in the columns of `dataset`."""
-    return Match(dataset, source, training_names(source, dataset)).encode(source)
+def encoded_like(source: Source, training: Training) -> Array:
+    """Another file's rows in the columns of `training`."""
+    return Match(training, source, training_names(source, training)).encode(source)

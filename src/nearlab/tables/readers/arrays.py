@@ -5,20 +5,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from nearlab.errors import InputError, suggest
-from nearlab.tables.files import is_list, list_matrix
-from nearlab.tables.source import ARRAY_SUFFIXES, PARQUET_SUFFIXES, reading
+from nearlab.tables.readers.opening import reading
 from nearlab.typing import Array
 
 _VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
+_METRICS = {"angular": "cosine", "normalized": "cosine"}  # the benchmarks' names that differ from ours
 
 
 class Arrays(NamedTuple):
     source: str
     named: dict[str, Array]
-    distance: str | None = None  # as an ann-benchmarks file states it
+    metric: str | None = None  # if the file states one, as those of ann-benchmarks do
 
     def find(self, *names: str) -> Array | None:
         lowered = {name.lower(): array for name, array in self.named.items()}
@@ -62,7 +61,8 @@ def _hdf5(path: Path) -> Arrays:
         named = {
             name: (item.asstr() if h5py.check_string_dtype(item.dtype) else item)[:] for name, item in sets.items()
         }
-        return Arrays(path.name, named, _text(file.attrs.get("distance")))
+        stated = _text(file.attrs.get("distance"))
+        return Arrays(path.name, named, _METRICS.get(stated, stated))
 
 
 def _numpy(path: Path) -> dict[str, Array]:
@@ -87,10 +87,6 @@ def _numpy(path: Path) -> dict[str, Array]:
         ) from None
 
 
-def is_array_file(path: Path) -> bool:
-    return path.suffix.lower() in ARRAY_SUFFIXES
-
-
 def read_arrays(path: Path) -> Arrays:
     with reading(path):
         if path.suffix.lower() in _VECS:
@@ -99,14 +95,3 @@ def read_arrays(path: Path) -> Arrays:
             return _hdf5(path)
         named = _numpy(path)
         return Arrays(path.name, {n: np.char.decode(a) if a.dtype.kind == "S" else a for n, a in named.items()})
-
-
-def read_list_column(path: Path) -> Arrays | None:
-    """The vectors of a Parquet file that has one list column."""
-    if path.suffix.lower() not in PARQUET_SUFFIXES:
-        return None
-    with reading(path):
-        names = [field.name for field in pq.read_schema(path) if is_list(field.type)]
-        if len(names) != 1 or not (table := pq.read_table(path, columns=names)).num_rows:
-            return None
-        return Arrays(path.name, {"X": list_matrix(table.column(0).combine_chunks(), names[0])})
