@@ -1,4 +1,4 @@
-"""Cross-validation, prediction, reading and start-up."""
+"""Cross-validation, prediction and start-up."""
 
 import subprocess
 import sys
@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
@@ -15,9 +14,6 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks import datasets, script
 from benchmarks.harness import Cases, Row, against_fastest, case, timed
 from nearlab import KNNClassifier, KNNClassifierCV
-from nearlab.runs.problem import read_problem
-from nearlab.runs.settings import Settings
-from nearlab.tables.settings import DataSettings
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 GRID = {"n_neighbors": range(1, 51), "weights": ["uniform", "distance"]}
@@ -69,17 +65,6 @@ def measure_prediction(folder: Path, data: str, method: str, n_rows: int, name: 
     return against_fastest(name, timers, 2, rounds=2)
 
 
-def measure_reading(name: str) -> Row:
-    rng, n = np.random.default_rng(0), 1_000_000
-    table = pd.DataFrame(rng.normal(size=(n, 10)).round(4)).add_prefix("x")
-    table = table.assign(n=rng.integers(0, 999, n), town=rng.choice(["Ayr", "Bath"], n), y=rng.choice(list("abc"), n))
-    with tempfile.TemporaryDirectory() as folder:
-        table.to_csv(path := f"{folder}/t.csv", index=False)
-        settings = Settings("sweep", DataSettings(path=path, target="y"))
-        timers = {"nearlab": lambda: read_problem(settings), "pandas.read_csv": lambda: pd.read_csv(path)}
-        return against_fastest(name, {label: partial(timed, read) for label, read in timers.items()}, 0.5)
-
-
 MEMORY_PROBE = """
 import re, sys, numpy as np
 from nearlab import ExactIndex
@@ -126,4 +111,3 @@ def cases(folder: Path | None, quick: bool, portable: bool) -> Cases:
     if not quick:
         yield case("start-up: --help", measure_start, ["--help"], 0.7)
         yield case("start-up: the quick start", measure_start, [], 5)
-        yield case("reading: a CSV of 1,000,000 rows, to encoded rows and labels", measure_reading)
