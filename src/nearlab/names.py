@@ -12,10 +12,10 @@ def plain_name(name: object) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", str(name))).strip().casefold()
 
 
-def _positions(names: Iterable[str]) -> dict[str, list[int]]:
-    positions: dict[str, list[int]] = {}
+def _positions(names: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    positions: dict[str, tuple[int, ...]] = {}
     for position, name in enumerate(names):
-        positions.setdefault(name, []).append(position)
+        positions[name] = (*positions[name], position) if name in positions else (position,)
     return positions
 
 
@@ -23,8 +23,8 @@ def find_columns(
     wanted: Iterable[str], names: Sequence[Any], source: str = "the table", *remedies: Remedy
 ) -> list[int]:
     """Positions by name. Letter case and spacing count only where they tell two columns apart."""
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
+    exact: dict[str, tuple[int, ...]] = {}
+    loose: dict[str, tuple[int, ...]] = {}
     positions = []
     for name in wanted:
         exact = exact or _positions(map(str, names))

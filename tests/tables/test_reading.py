@@ -1,5 +1,7 @@
 """A file as people save it gives the clean file's rows, or a message that names the cause."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -10,11 +12,12 @@ from refusals import refused
 
 from nearlab.runs.problem import load_problem
 from nearlab.runs.settings import Settings
-from nearlab.tables import DataSettings, Layout, Spelling
+from nearlab.tables import DataSettings, Layout, Spelling, numbers
 from nearlab.tables.dates import parse_dates
 from nearlab.tables.files import TableFile
 from nearlab.tables.numbers import parse_numbers
 from nearlab.tables.readers import delimited
+from nearlab.tables.text import trimmed
 from nearlab.tables.writing import write_table
 
 
@@ -248,3 +251,20 @@ def test_held_out_queries_do_not_undo_the_users_own_shuffle(tmp_path):
     np.save(tmp_path / "v.npy", np.random.default_rng(0).permutation(5000)[:, None])
     queries = load_problem(Settings("recall", DataSettings(path=str(tmp_path / "v.npy")))).held_out.matrix
     assert queries.mean() == pytest.approx(2500, abs=200)
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["", "NA", " ", "-", "7", "-3.5", " 2", "1e3", "4.", "x", "1,5"]), min_size=1),
+        min_size=1,
+    ),
+    st.sampled_from(".,"),
+)
+def test_the_quick_cast_agrees_with_the_full_parser(chunks, decimal):
+    text, spelling = pa.chunked_array(chunks, pa.string()), Spelling(decimal)
+    with mock.patch.object(numbers, "_SHORT_CHUNK", 0):
+        quick = numbers.plain_numbers(text, spelling, None)
+    values, unreadable, _ = parse_numbers(trimmed(text.combine_chunks()), spelling)
+    assert (quick is None) == unreadable.any()
+    if quick:
+        np.testing.assert_array_equal(quick[0], values)

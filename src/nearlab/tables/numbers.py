@@ -20,6 +20,7 @@ from nearlab.tables.text import (
     contains,
     is_present,
     matches,
+    offsets_of,
     positions_in,
     trimmed,
     without,
@@ -34,9 +35,9 @@ _SHORT_TRUTH = {"1": 1.0, "0": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$|^[-+]?inf(inity)?$"
 _OTHER_MARK = {".": ",", ",": "."}
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
-_USUAL_GAPS = pa.array(["", "NA", "N/A", "?", "null", "NULL", "#N/A", "None", "-"])
 _TO_FLOATS = pc.CastOptions(pa.float64())
 _PROBE = 50  # cells that are tried first, since a failing cast reads all that it is given
+_SHORT_CHUNK = 5000
 _TELLING_COLUMNS = 50
 
 
@@ -111,45 +112,50 @@ def _with_points(chunk: Text) -> Text:
     return pa.Array.from_buffers(chunk.type, len(chunk), [valid, offsets, swapped])
 
 
-def _without_usual_gaps(chunk: Text) -> Text:
-    if chunk.null_count or chunk.offset:
-        return without(chunk, pc.is_in(chunk, _USUAL_GAPS))
-    valid = pc.invert(pc.is_in(chunk, _USUAL_GAPS)).buffers()[1]  # a new mask over the same cells copies nothing
-    return pa.Array.from_buffers(chunk.type, len(chunk), [valid, *chunk.buffers()[1:]])
+def _without_gaps(chunk: Text) -> Text:
+    """Only the cells that end in no digit are looked at, and a new mask over the same cells copies nothing."""
+    if chunk.null_count or chunk.offset or not (data := bytes_of(chunk)):
+        return _without_any_gaps(chunk)
+    ends = np.asarray(offsets_of(chunk))
+    last = np.frombuffer(data, np.uint8).take(ends[1:] - ends[0] - 1)
+    suspects = np.flatnonzero((last - ord("0") > 9) | (ends[1:] == ends[:-1]))
+    valid = np.ones(len(chunk), bool)
+    valid[suspects] = is_present(_without_any_gaps(chunk.take(suspects)))
+    mask = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(chunk.type, len(chunk), [mask, *chunk.buffers()[1:]])
 
 
 def _without_any_gaps(chunk: Text) -> Text:
     return without_words(trimmed(chunk), NO_NUMBER)
 
 
-def _cast_chunk(chunk: Text, decimal: str) -> Array | None:
-    """Tidying costs more than the cast, so a chunk gets only as much of it as it needs."""
-    for tidy in (None, _without_usual_gaps, _without_any_gaps):
+def _cast_chunks(chunks: list[Text], decimal: str) -> list[Array] | None:
+    """Tidying costs more than the cast, so a column gets no more of it than its cells have needed so far."""
+    parts: list[Array] = []
+    for tidy in (None, _without_gaps, _without_any_gaps):
         try:
-            for part in (chunk[:_PROBE], chunk) if len(chunk) > 100 * _PROBE else (chunk,):
-                part = tidy(part) if tidy else part
-                values = _cast(_with_points(part) if decimal == "," else part)
+            for chunk in chunks[len(parts) :]:
+                chunk = tidy(chunk) if tidy else chunk
+                parts.append(_cast(_with_points(chunk) if decimal == "," else chunk))
         except pa.ArrowInvalid:
             continue
-        return values
+        return parts
     return None
 
 
 def plain_numbers(text: Text, spelling: Spelling, known: NumberStyle | None) -> tuple[Array, NumberStyle] | None:
     """What `parse_numbers` would give, at the speed of a cast, if the column holds only bare numbers and gaps."""
     decimal, doubtful = _assumed_decimal(spelling, known)
-    if isinstance(text, pa.ChunkedArray) and len(text) < 100 * _PROBE * text.num_chunks:  # each chunk costs a call
+    if isinstance(text, pa.ChunkedArray) and len(text) < _SHORT_CHUNK * text.num_chunks:  # each chunk costs a call
         text = pa.concat_arrays(text.chunks)
     is_marked = contains(text, decimal)
     if is_marked and decimal in doubtful:
         return None
     text = without_words(trimmed(text), spelling.missing) if spelling.missing_words else text
-    parts = []
-    for chunk in chunks_of(text):
-        if (values := _cast_chunk(chunk, decimal)) is None:
-            return None
-        parts.append(values)
-    values = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+    chunks = chunks_of(text) or [pa.array([], text.type)]
+    if (parts := _cast_chunks([chunks[0][:_PROBE], *chunks], decimal)) is None:
+        return None
+    values = parts[1] if len(parts) == 2 else np.concatenate(parts[1:])
     return values, NumberStyle(decimal if is_marked else spelling.table_decimal)
 
 

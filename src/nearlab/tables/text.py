@@ -25,13 +25,18 @@ def chunks_of(text: Text) -> list[Text]:
     return text.chunks if isinstance(text, pa.ChunkedArray) else [text]
 
 
+def offsets_of(chunk: Text) -> memoryview:
+    """Where each cell starts in the chunk's buffer, and where the last one ends."""
+    offsets = memoryview(chunk.buffers()[1]).cast("B").cast("q" if pa.types.is_large_string(chunk.type) else "i")
+    return offsets[chunk.offset : chunk.offset + len(chunk) + 1]
+
+
 def bytes_of(chunk: Text) -> bytes:
     """All its cells, end to end. Searching these is many times quicker than searching each cell."""
-    _, offsets, data = chunk.buffers()
-    if not len(chunk) or data is None:
+    if not len(chunk) or (data := chunk.buffers()[2]) is None:
         return b""
-    ends = memoryview(offsets).cast("B").cast("q" if pa.types.is_large_string(chunk.type) else "i")
-    return data[ends[chunk.offset] : ends[chunk.offset + len(chunk)]].to_pybytes()
+    offsets = offsets_of(chunk)
+    return data[offsets[0] : offsets[-1]].to_pybytes()
 
 
 def contains(text: Text, character: str) -> bool:

@@ -154,7 +154,7 @@ class _DelimitedFile:
     def at_once(self) -> Iterator[Table]:
         """The same rows as `pieces`, on all threads unless some are irregular."""
         block_size = min(
-            max(_PIECE_BYTES // 8, 4000 * len(self._names)), _PIECE_BYTES
+            max(_PIECE_BYTES // 4, 4000 * len(self._names)), _PIECE_BYTES
         )  # each column of each block has a cost
         try:
             with self._open() as file:
