@@ -2,15 +2,13 @@
 
 
 def library_choices(key: str) -> list[str]:
-    from nearlab import evaluation, search, tables
-    from nearlab.models.preprocessing import SCALINGS
-    from nearlab.models.weighting import TIES, WEIGHTINGS
+    from nearlab import evaluation, models, search, tables
 
     choices = {
         "metric": search.METRICS,
-        "scaling": SCALINGS,
-        "weights": WEIGHTINGS,
-        "ties": TIES,
+        "scaling": models.SCALINGS,
+        "weights": models.WEIGHTINGS,
+        "ties": models.TIES,
         "class_weight": ("none", "balanced"),
         "score": evaluation.SCORES,
         "select": evaluation.SELECTIONS,

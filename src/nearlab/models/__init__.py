@@ -5,17 +5,20 @@ from nearlab.models.dataset import Dataset, Origin, check_weights
 from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor, load
 from nearlab.models.explanation import Explanation, explain
 from nearlab.models.inputs import note_input, read_dataset
-from nearlab.models.preprocessing import MOST_LEVELS, Recipe
+from nearlab.models.preprocessing import MOST_LEVELS, SCALINGS, Recipe
 from nearlab.models.retriever import Retriever, encoded_width, own_rows_among, preprocess, voting_rows
 from nearlab.models.scene import Scene, make_scene
 from nearlab.models.trust import UntrustedBackendError
 from nearlab.models.vote_kernels import NeighborTable
 from nearlab.models.voting import Votes
-from nearlab.models.weighting import Rule
+from nearlab.models.weighting import TIES, WEIGHTINGS, Rule
 
 __all__ = [
     "INDEX_PARAMETERS",
     "MOST_LEVELS",
+    "SCALINGS",
+    "TIES",
+    "WEIGHTINGS",
     "Dataset",
     "Explanation",
     "KNNClassifier",
