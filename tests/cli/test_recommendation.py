@@ -63,6 +63,12 @@ def test_rows_in_date_order_are_validated_in_time_order(nearlab, step, arguments
     assert best["score"] == pytest.approx(expected) and "in time order" in out and "do not rely" in out
 
 
+def test_periods_written_as_text_order_the_rows(nearlab):
+    table = days().drop(columns="day")
+    table["quarter"] = [f"{1870 + row // 4}Q{row % 4 + 1}" for row in range(len(table))]
+    assert sweep(nearlab, table, "k=3")[2]["data"]["cv"]["name"] == "time"
+
+
 def test_shuffled_folds_stay_where_time_makes_no_difference_or_they_are_asked_for(nearlab):
     table = days(700, drift=0)
     out, best, summary = sweep(nearlab, table[:600], "k=9")

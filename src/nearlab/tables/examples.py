@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from nearlab.errors import InputError, Remedy, SettingError, suggest
 from nearlab.names import plain_name
 from nearlab.search import check_matrix
 from nearlab.tables.bundled import TASKS, bundled_table
-from nearlab.tables.column import NUMBER, Column, Typed, number_column
+from nearlab.tables.column import CATEGORY, NUMBER, Column, Typed, number_column
 from nearlab.tables.conventions import column_spellings
 from nearlab.tables.encoding import encode_column, read_cells, read_numbers
 from nearlab.tables.files import kind_of
@@ -62,6 +63,8 @@ class Labelled:
                     typed = read_cells(cells, self.source.spelling)
                     if isinstance(typed, Typed) and is_wanted(cells.name, typed.column.role):
                         yield cells.name, typed.values
+                    elif not isinstance(typed, Typed) and is_wanted(cells.name, CATEGORY):  # such as 1870Q1
+                        yield cells.name, typed.spread(np.asarray(pc.rank(typed.text), np.float64), np.nan)
 
 
 @dataclass(frozen=True)
