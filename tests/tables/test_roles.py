@@ -31,6 +31,8 @@ def test_numbers_of_things_are_identifiers(name):
         ("bird number", np.arange(500, 620), "row number"),
         ("No", np.sort(SCATTERED), "row number"),
         ("reynolds_number", np.sort(SCATTERED), "number"),
+        ("nhs_number", 4_000_000_000 + SCATTERED * 977, "identifier"),
+        ("reynolds_number", SCATTERED * 977, "number"),
         ("NO2", np.sort(SCATTERED), "number"),
         ("week number", np.arange(120) % 52 + 1, "number"),
         ("pipe_id", SCATTERED / 100, "number"),

@@ -121,6 +121,12 @@ class WholeNumbers(Named):
     def is_long(self) -> bool:
         return bool(np.nanmedian(self._values) >= 100_000)
 
+    @property
+    def is_code(self) -> bool:
+        """All distinct, and all of one length, which is more than a measurement has significant digits."""
+        digits = len(f"{self.least:.0f}")
+        return self.least >= 1e7 and digits == len(f"{self.least + self.span:.0f}") and self.n_distinct == self.n_rows
+
 
 class Texts(Named):
     def __init__(self, name: str, categories: Words) -> None:
@@ -163,6 +169,7 @@ RULES = (
         lambda c: c.called_number and not c.qualifier and c.share_rising == 1 and c.hardly_repeats,
     ),
     Rule(WholeNumbers, IDENTIFIER, lambda c: c.numbers_things and c.hardly_repeats),
+    Rule(WholeNumbers, IDENTIFIER, lambda c: c.called_number and c.is_code),
     Rule(
         WholeNumbers,
         ROW_NUMBER,
