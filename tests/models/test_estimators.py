@@ -280,3 +280,9 @@ def test_principal_axes_survive_a_huge_value():
 def test_bad_settings_name_their_cause(settings, message):
     with pytest.raises(InputError, match=message):
         KNNClassifier(**settings).fit(X, LABELS).predict(QUERIES)
+
+
+def test_names_that_cannot_be_matched_are_pointed_out():
+    model = KNNRegressor(1).fit(np.eye(2), [0, 1])
+    with pytest.warns(UserWarning, match="taken in order"):
+        assert model.predict(pd.DataFrame({"b": [0.0], "a": [1.0]})).tolist() == [1]

@@ -92,6 +92,9 @@ def encode_rows(X: Any, dataset: Dataset, n_columns: int, estimator: str) -> Arr
         if values.ndim != 2 or values.shape[1] != len(names):
             raise InputError(f"X has shape {values.shape}. Pass a DataFrame, or rows of {len(names)} cells.")
         return encode_rows(pd.DataFrame(values, columns=names), dataset, n_columns, estimator)
+    if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+        message = f"X has feature names, but {estimator} was fitted without them, so its columns are taken in order."
+        warnings.warn(message, stacklevel=4)
     values = _as_array(X)
     if values.shape[1] != n_columns:
         raise InputError(
