@@ -43,11 +43,11 @@ def _as_text(cells: Array) -> Rows:
 
 
 def _load(book: Any, name: str, path: Path) -> tuple[list[list[Any]], list[_Merge]]:
-    """calamine knows merged cells in these formats: from 0.4 on, and in its newer releases only on request."""
+    """calamine knows merged cells in these formats, and in its newer releases only on request."""
     has_merges = path.suffix.lower() in (".xlsx", ".xlsm", ".xls")
     must_ask = "load_merged_cells" in inspect.signature(book.get_sheet_by_name).parameters
     sheet = book.get_sheet_by_name(name, **({"load_merged_cells": has_merges} if must_ask else {}))
-    ranges = getattr(sheet, "merged_cell_ranges", None) if has_merges else None
+    ranges = sheet.merged_cell_ranges if has_merges else None
     return sheet.to_python(skip_empty_area=False), [_Merge(*start, *end) for start, end in ranges or ()]
 
 
