@@ -19,7 +19,6 @@ from nearlab.models import KNNModel, UntrustedBackendError, load
 from nearlab.runs import (
     Cluster,
     FinishedRun,
-    NewRows,
     Part,
     Run,
     RunFolder,
@@ -31,7 +30,7 @@ from nearlab.runs import (
     write_predictions,
 )
 from nearlab.search import thread_limit
-from nearlab.tables import check_replaceable, existing_file, replacing_own, table_format
+from nearlab.tables import NewRows, check_replaceable, existing_file, replacing_own, table_format
 
 
 class _CompileNotice(event.Listener):

@@ -12,7 +12,6 @@ from nearlab.runs.results import pareto_front
 from nearlab.runs.run import Outline, Run
 from nearlab.runs.settings import Settings
 from nearlab.runs.work import Executor, Outcome
-from nearlab.tables import NewRows
 
 __all__ = [
     "Cluster",
@@ -20,7 +19,6 @@ __all__ = [
     "DataSummary",
     "Executor",
     "FinishedRun",
-    "NewRows",
     "Outcome",
     "Outline",
     "Part",
