@@ -13,6 +13,7 @@ from nearlab.evaluation.correction import as_votes, baseline, corrected_score, s
 from nearlab.evaluation.engine import Ranking, standard_error, sweep
 from nearlab.evaluation.folds import BLOCKS, Fold, Scheme, resampling_blocks
 from nearlab.evaluation.grid import Axes, BackendAxes
+from nearlab.evaluation.own_code import own_modules
 from nearlab.evaluation.plan import Plan, Search, Unit, make_plan, reference_for, units_of
 from nearlab.evaluation.scores import SCORES, Score
 from nearlab.evaluation.scoring import choose_scoring
@@ -45,6 +46,7 @@ __all__ = [
     "fold_mean",
     "make_plan",
     "model_for",
+    "own_modules",
     "reference_for",
     "resampling_blocks",
     "score_on",

@@ -5,7 +5,6 @@ import inspect
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from nearlab.evaluation.grid import (
     search_spaces,
     voting_rules,
 )
+from nearlab.evaluation.own_code import own_modules, source_of
 from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, SCORES
 from nearlab.evaluation.scoring import Scoring
 from nearlab.models import Dataset, Rule
@@ -39,12 +39,10 @@ def _digest(described: Any) -> str:
 
 
 @cache
-def _code_of(module: str, name: str) -> str:
+def _code_of(kind: Any) -> str:
     """So that results are not reused once the user has edited a backend."""
-    source = ""
-    with suppress(OSError, TypeError, KeyError):
-        source = inspect.getsource(sys.modules[module])
-    return f"{module}.{name} {_digest(source)}"
+    modules = [sys.modules[kind.__module__], *own_modules(kind)]
+    return f"{kind.__module__}.{kind.__qualname__} {_digest(list(map(source_of, modules)))}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +93,7 @@ class Search:
         space = [recipe.scaling, recipe.reduce, recipe.dims, metric, p]
         extras = [self.tuned_on] * bool(self.tuned_on)
         kind = setup.kind
-        code = [] if kind in BACKENDS.values() else [_code_of(kind.__module__, kind.__qualname__)]
+        code = [] if kind in BACKENDS.values() else [_code_of(kind)]
         return _digest([space, setup.backend, dict(setup.parameters + self.parameters), *details, *extras, *code])
 
     @cached_property

@@ -3,20 +3,18 @@
 import logging
 import pickle
 import sys
-import sysconfig
 import time
 import uuid
 import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from nearlab.errors import InputError
-from nearlab.evaluation import Unit
+from nearlab.evaluation import Unit, own_modules
 from nearlab.runs.problem import Problem
 from nearlab.runs.work import Outcome
 from nearlab.search import thread_limit
@@ -39,10 +37,8 @@ def _keep(problem: Problem) -> Problem:
 def send_as_code(kinds: Iterable[type]) -> None:
     """Workers have the installed packages, but not the user's folder. So a class from there is pickled whole."""
     for kind in kinds:
-        package = sys.modules[kind.__module__.partition(".")[0]]
-        is_installed = Path(sys.modules[kind.__module__].__file__ or "").is_relative_to(sysconfig.get_path("purelib"))
-        if package.__name__ != "nearlab" and not is_installed:
-            cloudpickle.register_pickle_by_value(package)
+        for module in own_modules(kind):
+            cloudpickle.register_pickle_by_value(sys.modules[module.__name__.partition(".")[0]])
 
 
 def _on_worker(perform: Callable[[Problem, Unit], Outcome], unit: bytes, version: str, problem: Problem) -> Outcome:
