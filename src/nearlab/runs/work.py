@@ -3,11 +3,13 @@
 import platform
 import threading
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -147,7 +149,10 @@ def perform(problem: Problem, unit: Unit, threads: int | None = None) -> Outcome
                 trial = Trial(*problem.split(unit.fold), recipe, index, Rule(), problem.tuning_queries)
                 return [_search(trial, search, problem, unit.fold) for search in unit.searches]
     except Exception as error:  # one setup must not take the others with it
-        return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, InputError):
+            return str(error)
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
 
 
 def vote_again(problem: Problem, search: Search, fold: int, earlier: Result) -> Result:
