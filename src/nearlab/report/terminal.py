@@ -59,10 +59,8 @@ def show_run(console: Console, record: Record) -> None:
             leaders = leaders.drop_duplicates(setups)
         rows = leaders.groupby("backend").head(max(2, -(-_ROWS // leaders["backend"].nunique())))
     else:
-        columns = [
-            "backend",
-            *(key for key in record.varied if key in ("metric", "scaling", "backend.index", "backend.n_trees")),
-        ]
+        tuned = "backend.effort", "backend.target_recall"
+        columns = ["backend", *(key for key in record.varied if key not in ("backend", "k", *tuned))]
         columns += [
             *["k"] * (record.table["k"].nunique() > 1),
             "effort",
