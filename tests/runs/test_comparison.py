@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nearlab.runs import work
+from nearlab.runs import comparison, work
 
 
 @pytest.mark.parametrize("score", ["accuracy", "log_loss"])
@@ -37,6 +37,11 @@ def test_classes_and_quantities_compare_and_a_comparison_grows(nearlab):
     assert pd.read_csv("all/ranking.csv").runs.max() == 3 and Path("all/ranking.edited.csv").read_text() == "my notes"
     assert "holds several runs" in nearlab("data=iris", "out=all", status=2).err
     assert "holds one run" in nearlab("seed=0,1", "data=iris", "out=all/data-iris", status=2).err
+
+
+def test_a_setting_that_only_some_runs_have_displaces_no_other():
+    gaps, runs = pd.Series([0.1, 0.2, 0.0, 0.1, 0.1]), pd.Series(list("aaabb"))
+    assert comparison._ranks(gaps, runs, pd.Series([0, 1, 2, 0, 1])).tolist() == [1, 2, 1, 1.5, 1.5]
 
 
 def test_runs_in_nested_folders_keep_their_names_and_links(nearlab):

@@ -62,8 +62,15 @@ def _gaps(run: FinishedRun) -> pd.Series:
     return table["score"].max() - table["score"]
 
 
-def _ranks(gaps: pd.Series, runs: pd.Series) -> pd.Series:
-    return gaps.round(12).groupby(runs).rank()
+def _ranks(gaps: pd.Series, runs: pd.Series, settings: pd.Series) -> pd.Series:
+    """Among the settings that are in the most runs. Any other is ranked against those, and displaces none."""
+    gaps, ranks = gaps.round(12), pd.Series(np.nan, gaps.index)
+    spread = runs.where(gaps.notna()).groupby(settings).transform("nunique")
+    for _, own in gaps.dropna().groupby(runs):
+        is_common = (spread[own.index] == spread.max()).to_numpy()
+        better, no_worse = (np.searchsorted(np.sort(own[is_common]), own, side) for side in ("left", "right"))
+        ranks[own.index] = (better + no_worse + 2 - is_common) / 2
+    return ranks
 
 
 def _all_rows(parts: Sequence[Part], root: Path) -> tuple[pd.DataFrame, list[str]]:
@@ -77,7 +84,7 @@ def _all_rows(parts: Sequence[Part], root: Path) -> tuple[pd.DataFrame, list[str
         named = {"score_name": run.summary.score} if run.summary.score else {}
         tables.append(run.table.assign(**described | defaults | named, gap=_gaps(run)))
     rows = pd.concat(tables, ignore_index=True)
-    rows["rank"] = _ranks(rows["gap"], rows[_RUN])
+    rows["rank"] = _ranks(rows["gap"], rows[_RUN], rows.groupby(keys, dropna=False).ngroup())
     across = rows.groupby(keys, dropna=False, sort=False)
     rows["mean_rank"], rows["mean_gap"] = (across[name].transform("mean") for name in ("rank", "gap"))
     rows["runs"] = across["gap"].transform("count")
@@ -98,8 +105,8 @@ def compare_runs(folder: RunFolder, parts: Sequence[Part]) -> Comparison:
     within = ("k",) if parts[0].run.summary.score else _EFFORTS
     keys = [key for key in keys if key not in within and _is_shared(rows, key)] or ["k"]
     best = rows.dropna(subset="gap").groupby([*keys, _RUN], dropna=False, sort=False)["gap"].min().reset_index()
-    best["rank"] = _ranks(best["gap"], best[_RUN])
     best["wins"], best["setting"] = best["gap"] < 1e-12, best.groupby(keys, dropna=False, sort=False).ngroup()
+    best["rank"] = _ranks(best["gap"], best[_RUN], best["setting"])
     ranking = best.groupby("setting").agg(
         mean_rank=("rank", "mean"),
         mean_gap=("gap", "mean"),
