@@ -377,6 +377,20 @@ def test_a_code_in_the_target_is_no_quantity_but_may_be_a_class():
     assert read(table_of(a=X[:, 1], y=with_code(99, np.arange(60) % 2))).rows.classes[0].tolist() == [0, 1, 99]
 
 
+def test_a_code_that_only_new_rows_have_is_asked_about():
+    Path(table_of(a=with_code(-200, X[:, 0]))).rename("new.csv")
+    with pytest.raises(InputError, match="holds -200 in 6 rows"):
+        read(table_of(a=X[:, 0]), test="new.csv")
+    assert np.isnan(read("t.csv", test="new.csv", spelling=Spelling(missing=("-200",))).held_out.matrix).sum() == 6
+    assert read("t.csv", test="new.csv", spelling=Spelling(missing=("NaN",))).held_out.matrix.min() == -200
+
+
+@pytest.mark.parametrize(("prices", "are_classes"), [(range(699, 1300, 100), False), (range(1, 5), True)])
+def test_a_few_prices_are_quantities_but_price_bands_are_classes(prices, are_classes):
+    pd.DataFrame({"a": X[:, 0], "price": np.resize(prices, len(X))}).to_csv("t.csv", index=False)
+    assert bool(read_labelled(DataSettings(path="t.csv", target="price")).rows.classes) == are_classes
+
+
 def test_a_saved_model_remembers_codes_but_a_dataframe_has_none(nearlab):
     nearlab(f"data.path={table_of(a=with_code(-200, X[:, 0]))}", "data.target=y", "k=3", "scaling=none", "out=run")
     frame = pd.read_csv("t.csv")[["a"]]

@@ -15,6 +15,7 @@ from nearlab.errors import InputError
 from nearlab.names import find_columns, plain_name
 from nearlab.tables.column import Column, number_column
 from nearlab.tables.conventions import column_spellings
+from nearlab.tables.missing_codes import refuse_new_codes
 from nearlab.tables.schema import Schema
 from nearlab.tables.sources import Origin, Source, array_names, array_table, array_values
 from nearlab.tables.table import Cells, Table
@@ -214,7 +215,10 @@ class Match:
     def encode(self, piece: Source) -> Array:
         """The rows in the columns of the training matrix. NaN marks a missing cell."""
         if piece.matrix is None:
-            return self.schema.encode(piece.table.renamed(self._names), self.spellings, repr(piece.name))
+            matrix = self.schema.encode(piece.table.renamed(self._names), self.spellings, repr(piece.name))
+            if not piece.spelling.lists_all_codes:
+                refuse_new_codes(self.schema.used, matrix, self._training.matrix)
+            return matrix
         in_order = self.positions == list(range(piece.matrix.shape[1]))
         matrix = piece.matrix if in_order else piece.matrix[:, self.positions]
         if self.schema.is_plain:

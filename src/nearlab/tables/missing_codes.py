@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.errors import InputError, Remedy, with_keys
-from nearlab.tables.column import NUMBER, Typed
+from nearlab.tables.column import NUMBER, Column, Typed
 from nearlab.tables.settings import NO_OTHER_CODES, Spelling
 from nearlab.typing import Array
 
@@ -85,6 +85,17 @@ def _note(code: float, names: list[str]) -> str:
     listed = ", ".join(map(repr, names[:_LISTED_COLUMNS])) + ", …" * (len(names) > _LISTED_COLUMNS)
     statement = f"{_written(code)} counts as missing in {listed}, being far outside the other values."
     return with_keys(statement, Remedy("missing", NO_OTHER_CODES, "to keep it"))
+
+
+def refuse_new_codes(columns: Sequence[Column], new: Array, training: Array) -> None:
+    """Ask about a customary code in new rows that lies far from all the training rows, which had none."""
+    for ends in (np.fmin.reduce(new), np.fmax.reduce(new)) if len(new) else ():
+        for at in np.flatnonzero(np.isin(ends, list(_CODES))).tolist():
+            column, code = columns[at], float(ends[at])
+            own = _Range(float(np.fmin.reduce(training[:, at])), float(np.fmax.reduce(training[:, at])), [])
+            is_open = column.role == NUMBER and not Spelling(missing=column.missing).lists_all_codes
+            if is_open and own.gap(code) > (_FAR_ABOVE if code > 0 else 1):
+                raise _question(code, Typed(column, new[:, at]), own)
 
 
 def without_codes(columns: Sequence[Typed], spelling: Spelling) -> tuple[list[Typed], list[str]]:

@@ -52,9 +52,11 @@ def _are_classes(numbers: Typed) -> bool | None:
     distinct, counts = np.unique(present, return_counts=True)
     if len(distinct) > max(0.45 * len(present), 2 + (len(present) > 5)):
         return False
+    is_an_amount = numbers.column.unit or numbers.column.grouped or _AMOUNT.search(numbers.column.name)
+    if is_an_amount and len(distinct) > 2 and np.ptp(distinct) > 2 * _HANDFUL:  # and not bands, such as 1 to 4
+        return False
     if len(distinct) <= _HANDFUL or (distinct[0] == 0 and distinct[-1] == len(distinct) - 1):
         return True
-    is_an_amount = numbers.column.unit or numbers.column.grouped or _AMOUNT.search(numbers.column.name)
     return False if is_an_amount or _look_like_amounts(distinct, counts) else None
 
 
