@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from nearlab import report
+from nearlab.cli.imports import importing
 from nearlab.cli.jobs import Finished, SweepJob, UseJob
 from nearlab.errors import InputError, check_count
 from nearlab.models import KNNModel, UntrustedBackendError, load
@@ -99,6 +101,8 @@ def sweep(job: SweepJob, arguments: list[str], on_start: Callable[[Path], None] 
         report.show_outline(console, run.outline())
         if job.dry_run:
             return Finished(folder.path, {}, failed=False)
+        with importing():
+            import_module("matplotlib.figure")  # for the report
         send_as_code(backend.kind for backend in job.settings.axes.backend)
         if job.cluster:
             run.work.executor = stack.enter_context(closing(Cluster(job.cluster)))

@@ -1,12 +1,15 @@
 """The entry point. Heavy imports wait until the arguments have been read."""
 
-import gc
 import sys
+from typing import TYPE_CHECKING
 
 from nearlab.cli.errors import worded
-from nearlab.cli.options import Options, read_options
+from nearlab.cli.imports import importing
 from nearlab.errors import InputError
 from nearlab.version import __version__
+
+if TYPE_CHECKING:
+    from nearlab.cli.options import Options
 
 HELP = """\
 nearlab: pick K, and compare exact with approximate nearest-neighbour search.
@@ -53,17 +56,20 @@ Exit status: 0 all done, 1 some setup failed, 2 bad input.
 
 
 def _run(arguments: list[str]) -> int:
-    options = read_options(arguments)
-    if options.help or options.version:
-        print(HELP if options.help else f"nearlab {__version__}\n", end="")
+    wants_help = "--help" in arguments or "-h" in arguments
+    if wants_help or "--version" in arguments:
+        print(HELP if wants_help else f"nearlab {__version__}\n", end="")
         return 0
-    from nearlab.cli.composer import hydra_session
+    with importing():
+        from nearlab.cli.composer import hydra_session
+        from nearlab.cli.options import read_options
 
+    options = read_options(arguments)
     with hydra_session():
         return _compose_and_run(options, arguments)
 
 
-def _compose_and_run(options: Options, arguments: list[str]) -> int:
+def _compose_and_run(options: "Options", arguments: list[str]) -> int:
     from hydra.core.utils import env_override
 
     from nearlab.cli.sweeper import Sweeper
@@ -86,11 +92,9 @@ def _compose_and_run(options: Options, arguments: list[str]) -> int:
     if (threads := runs[0].get("threads")) and threads > 0:
         variables |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(threads))
     with env_override(variables):  # libraries read these as they load
-        gc.disable()  # the imports make a million objects, none of them garbage
-        from nearlab.cli.dispatch import dispatch
+        with importing():
+            from nearlab.cli.dispatch import dispatch
 
-        gc.freeze()
-        gc.enable()
         return dispatch(runs, ["nearlab", *arguments])
 
 

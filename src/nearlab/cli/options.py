@@ -33,8 +33,6 @@ class Options:
     overrides: list[str]
     config_dirs: list[str]
     config_name: str | None
-    help: bool
-    version: bool
     multirun: bool
     cfg: str | None
     resolve: bool
@@ -68,6 +66,7 @@ def read_options(arguments: Sequence[str]) -> Options:
     for flag, (short, details) in FLAGS.items():
         parser.add_argument(flag, *short, **details)
     flags = vars(parser.parse_intermixed_args(arguments))
+    del flags["help"], flags["version"]  # answered before this module is loaded
     given = flags.pop("overrides")
     if flags["info"] not in (None, *_TOPICS):
         if "=" not in flags["info"] and flags["info"] not in SCHEMAS:
