@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search.kernels.jit import inlined, kernel, routine
+from nearlab.search.kernels.jit import FALSE, TRUE, Integer, inlined, kernel, routine
 from nearlab.search.kernels.lanes import (
     WIDTH,
     Lanes,
@@ -87,6 +87,32 @@ def _difference(rows: Rows, row: int, factor: float, other: Array, out: Array) -
 
 
 @inlined
+def _sum_terms(rows: Rows, itemsize: Integer, row: int, other: Array, is_product: bool) -> float:
+    sums, base, whole = splat(0.0), row * rows.dims, rows.dims & -WIDTH
+    for start in range(0, whole, WIDTH):
+        sums = sums + _term(load_stored(rows.data, itemsize, base + start, WIDTH), load(other, start), is_product)
+    if whole < rows.dims:
+        tail = load_stored(rows.data, itemsize, base + whole, rows.dims - whole)
+        sums = sums + _term(tail, load(other, whole), is_product)
+    return total(sums)
+
+
+@inlined
+def _term(values: Lanes, others: Lanes, is_product: bool) -> Lanes:
+    return values * others if is_product else (values - others) * (values - others)
+
+
+@inlined
+def _sum_over(rows: Rows, row: int, other: Array, is_product: bool) -> float:
+    """Of products, or of squared differences. A loop for each stored type has no branch, and is twice as quick."""
+    if rows.itemsize == 1:
+        return _sum_terms(rows, np.int64(1), row, other, is_product)
+    if rows.itemsize == 4:
+        return _sum_terms(rows, np.int64(4), row, other, is_product)
+    return _sum_terms(rows, np.int64(8), row, other, is_product)
+
+
+@inlined
 def _root(squares: float, vector: Array, dims: int) -> float:
     return math.sqrt(squares) if 1e-280 < squares < 1e280 else _norm(vector, dims, 2.0)
 
@@ -130,6 +156,7 @@ def measure(
     if geometry.kind == COSINE:
         _rescale(values, rows.dims, 1.0 / length, unit)
     ahead = 1 + 4096 // (64 + min(rows.dims * rows.itemsize, _FETCHED))  # candidates are scattered in memory
+    is_plain = geometry.kind == NORM and geometry.p == 2.0
     for place in range(min(ahead, count)):
         _fetch(rows, ids[place])
     for place in range(count):
@@ -144,12 +171,15 @@ def measure(
                 size = abs(load_row(rows, row, start) - load(values, start))
                 sums, peaks = sums + size, maximum(peaks, size)
             out[place] = total(sums) if geometry.p == 1.0 else largest(peaks)
+        elif is_plain:
+            squares = _sum_over(rows, row, values, FALSE)
+            out[place] = math.sqrt(squares)
+            if not 1e-280 < squares < 1e280:
+                out[place] = _root(_difference(rows, row, 1.0, values, gap), gap, rows.dims)
         else:
-            squares = _difference(rows, row, 1.0, values, gap)
+            _difference(rows, row, 1.0, values, gap)
             if geometry.kind == WHITENED:
                 out[place] = _whiten(geometry.whitening, gap, rows.dims, unit)
-            elif geometry.p == 2.0:
-                out[place] = _root(squares, gap, rows.dims)
             else:
                 out[place] = _norm(gap, rows.dims, geometry.p)
 
@@ -159,10 +189,7 @@ def _cosine(rows: Rows, row: int, row_length: float, query: Array, length: float
     if min(row_length, length) < SHORTEST:
         return 1.0
     if 1e-280 < row_length * length < 1e280:
-        products = splat(0.0)
-        for start in range(0, rows.dims, WIDTH):
-            products = products + load_row(rows, row, start) * load(query, start)
-        distance = 1.0 - total(products) / (row_length * length)
+        distance = 1.0 - _sum_over(rows, row, query, TRUE) / (row_length * length)
         if distance > 0.01:
             return min(distance, 2.0)
     # Near zero, 1 − cos cancels and differences do not. Parallel vectors leave only rounding: an exact match.

@@ -12,11 +12,13 @@ from typing import Any, TypeVar, cast
 
 import llvmlite
 import numba
+import numpy as np
 from numba.core import caching, serialize
 
 from nearlab.files import replacing
 
 Integer = Any  # Python's or NumPy's: compiled, they are the same
+TRUE, FALSE = cast(bool, np.True_), cast(bool, np.False_)  # Numba compiles a callee again for a literal
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime there is no reference counting, whose atomic updates make threads queue.
@@ -26,8 +28,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 @cache
 def _source_digest(own_file: Path) -> str:
-    """A kernel holds code from its own file, and from any file of this folder."""
-    files = [own_file, *sorted(Path(__file__).parent.glob("*.py"))]
+    """A kernel holds code from any file of its own folder, and of this one."""
+    files = sorted({own_file, *own_file.parent.glob("*.py"), *Path(__file__).parent.glob("*.py")})
     return hashlib.sha256(b"".join(_file_digest(path) for path in files)).hexdigest()
 
 
@@ -95,6 +97,11 @@ def kernel(function: Function) -> Function:
     with suppress(RuntimeError, OSError):  # no folder is writable, or the source is not a file
         dispatcher._cache = _KernelCache(function)
     return cast(Function, dispatcher)
+
+
+def typed_like(function: Function, *arguments: Any) -> Function:
+    """A kernel for exactly these types, unchecked: typing nested records takes longer than a short search."""
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
 
 
 def routine(function: Function) -> Function:
