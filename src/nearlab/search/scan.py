@@ -41,29 +41,35 @@ def choose_coding(space: Space, itemsize: int) -> Coding:
     return Coding(norm, itemsize, p, origin, unit, 0.0, float(top), 1 / (1 + error), stretch * (1 + error))
 
 
+def encoded_panels(space: Space, coding: Coding, threads: int, shuffled: bool = False) -> Panels:
+    n_panels, n_words = -(-len(space) // tile.PANEL), -(-space.geometry.dims * coding.itemsize // 4)
+    # In file order, sorted data would tighten a scan's limit one row at a time, and all would pass it.
+    stride = round(n_panels * 0.618) if shuffled else 1
+    while math.gcd(stride, n_panels) != 1:
+        stride += 1
+    panels = Panels(
+        aligned((n_panels, n_words, tile.PANEL), np.int32),
+        aligned((n_panels, 3, tile.PANEL), np.float32),
+        np.empty((n_panels, tile.PANEL)),
+        np.arange(0, n_panels * stride, stride) % n_panels * tile.PANEL,
+    )
+
+    def encode(start: int, stop: int) -> None:
+        scratch = np.empty((GROUP, padded(n_words) | 16), np.int32), space.scratch()
+        encode_panels(space.geometry, coding, space.rows, panels, start, stop, *scratch)
+
+    in_pieces(encode, n_panels, space.costs.encode, threads)
+    return panels
+
+
 class Scan:
     """Every point's codes, in panels. With `may_give_up`, finer codes stand behind these."""
 
     def __init__(self, space: Space, itemsize: int, may_give_up: bool, threads: int) -> None:
         self.space, self.may_give_up = space, may_give_up
         self.coding = choose_coding(space, itemsize)
-        n_panels, self.n_words = -(-len(space) // tile.PANEL), -(-space.geometry.dims * itemsize // 4)
-        # In file order, sorted data would tighten the limit one row at a time, and all would pass it.
-        stride = round(n_panels * 0.618)
-        while math.gcd(stride, n_panels) != 1:
-            stride += 1
-        self.panels = Panels(
-            aligned((n_panels, self.n_words, tile.PANEL), np.int32),
-            aligned((n_panels, 3, tile.PANEL), np.float32),
-            np.empty((n_panels, tile.PANEL)),
-            np.arange(0, n_panels * stride, stride) % n_panels * tile.PANEL,
-        )
-
-        def encode(start: int, stop: int) -> None:
-            scratch = np.empty((GROUP, padded(self.n_words) | 16), np.int32), space.scratch()
-            encode_panels(space.geometry, self.coding, space.rows, self.panels, start, stop, *scratch)
-
-        in_pieces(encode, n_panels, space.costs.encode, threads)
+        self.panels = encoded_panels(space, self.coding, threads, shuffled=True)
+        self.n_words = self.panels.words.shape[1]
 
     @property
     def nbytes(self) -> int:

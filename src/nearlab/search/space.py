@@ -128,7 +128,13 @@ class Space:
         size = slots, capacity, self.rows.dims
         if getattr(_last, "size", None) == size:
             return _last.pool
-        pool = Pool(
+        pool = self.make_pool(slots, capacity)
+        if slots * capacity + self.rows.dims <= _SMALL_POOL:
+            _last.size, _last.pool = size, pool
+        return pool
+
+    def make_pool(self, slots: int, capacity: int) -> Pool:
+        return Pool(
             np.empty((slots, 2, capacity)),
             np.empty((slots, capacity), np.int32),
             np.empty((slots, 3), np.int64),
@@ -137,9 +143,10 @@ class Space:
             np.empty(capacity, np.int32),
             self.scratch(),
         )
-        if slots * capacity + self.rows.dims <= _SMALL_POOL:
-            _last.size, _last.pool = size, pool
-        return pool
+
+    def embedded_distances(self, distances: Array) -> Array:
+        """True distances as the norm between embedded points."""
+        return np.sqrt(2 * distances) if self.geometry.kind == distance.COSINE else distances
 
     @cached_property
     def location(self) -> tuple[Array, float]:

@@ -79,15 +79,15 @@ def _clip(coding: Coding, point: Array, dims: int) -> tuple[float, float]:
 
 @inlined
 def encode(
-    geometry: Geometry, coding: Coding, rows: Rows, row: int, is_query: bool, words: Array, scratch: Array
+    geometry: Geometry, coding: Coding, rows: Rows, row: int, is_query: bool, signed: bool, words: Array, scratch: Array
 ) -> tuple[float, float, float, float, float]:
     """Write a row's codes to `words`. Returns its size, step, error, excess and the sum of its codes."""
     point = scratch[0]
     noise = embed(geometry, rows, row, is_query, scratch)
     store(point, geometry.dims, load(coding.origin, geometry.dims))  # padding gets code zero
     excess, step = _clip(coding, point, geometry.dims)
-    # The byte product wants unsigned rows; the tile's bias takes the 128 out again.
-    offset = splat(128.0 if coding.norm == EUCLIDEAN and coding.itemsize == 1 and not is_query else 0.0)
+    # The byte product wants one side unsigned; the tile's bias takes the 128 out again.
+    offset = splat(128.0 if coding.norm == EUCLIDEAN and coding.itemsize == 1 and not signed else 0.0)
     sums = squares = lost = peaks = splat(0.0)
     for start in range(0, geometry.dims, WIDTH):
         values = load(point, start)
@@ -121,7 +121,9 @@ def encode_panels(
         for base in range(0, PANEL, GROUP):
             for lane in range(base, base + GROUP):
                 row, own = panels.first_row[panel] + lane, words[lane - base]
-                size, step, error, excess, _ = encode(geometry, coding, rows, min(row, last_row), row < 0, own, scratch)
+                size, step, error, excess, _ = encode(
+                    geometry, coding, rows, min(row, last_row), row < 0, row < 0, own, scratch
+                )
                 terms[SIZE, lane], terms[STEP, lane] = size, step
                 terms[REACH, lane] = error if row <= last_row else math.nan  # padding never passes
                 panels.excess[panel, lane] = excess

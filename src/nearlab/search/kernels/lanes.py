@@ -212,6 +212,13 @@ def at_most(builder: Any, left: Any, right: Any) -> Any:
     return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", left, right), I16), I64)
 
 
+@_operation(types.int64, None, types.int64, types.float32)
+def floats_at_most(builder: Any, data: Any, position: Any, limit: Any) -> Any:
+    """As `at_most` for sixteen float32 values, which is twice as quick as widening them."""
+    values = builder.load(pointer(builder, data, F32, position, WIDTH), align=1)
+    return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", values, repeat(builder, limit, WIDTH)), I16), I64)
+
+
 @_operation(types.int64, types.int64)
 def count_bits(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
@@ -233,6 +240,13 @@ def midway(builder: Any, low: Any, high: Any) -> Any:
 def load_word(builder: Any, data: Any, position: Any) -> Any:
     """Eight bytes of a byte array."""
     return builder.load(builder.bitcast(builder.gep(data, [position]), I64.as_pointer()), align=1)
+
+
+@_operation(types.none, None, types.int64, None, types.int64)
+def copy_words(builder: Any, source: Any, start: Any, target: Any, position: Any) -> None:
+    """Sixteen 32-bit values, unchanged."""
+    words = builder.load(pointer(builder, source, I32, start, WIDTH), align=1)
+    builder.store(words, pointer(builder, target, I32, position, WIDTH), align=1)
 
 
 @_operation(types.none, None, types.int64)

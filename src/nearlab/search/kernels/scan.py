@@ -81,7 +81,7 @@ def scan(
         for slot in range(size):
             open_slot(pool, slot, answer, base + slot)
             norm, step, error, excess, code_sum = encode(
-                geometry, coding, queries, base + slot, slot >= 0, block.codes, pool.vectors
+                geometry, coding, queries, base + slot, slot >= 0, slot >= 0, block.codes, pool.vectors
             )
             for word in range(n_words):
                 block.words[slot, word] = block.codes[word]

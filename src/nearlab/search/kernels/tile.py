@@ -10,9 +10,12 @@ Between rounded points q and x, with `size` and `step` as `codes.py` stores them
     Chebyshev   = max |q − x|
     Minkowski   = (Σ |q − x|ᵖ)^(1/p), to within POWER_ERROR
 
+Rows may also have 4-bit codes, two to a byte: the low half meets one word of an 8-bit query, the high half the next.
+
 A row passes when that distance is at most reach_q + error_x.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import llvmlite.binding
@@ -37,6 +40,7 @@ PANEL = _LANES * _VECTORS
 
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI = range(4)
 SIZE, STEP, REACH, BIAS = range(4)  # terms of a query; a row has the first three, with its error as REACH
+NIBBLE = 0  # as an itemsize
 POWER_ERROR = 1e-3
 LARGEST_POWER = 12.0  # beyond it, powers of 16-bit differences leave float32
 
@@ -57,6 +61,22 @@ def _multiply_add(builder: Any, sums: Any, row: Any, query: Any) -> Any:
         name = {16: "avx512.pmaddw.d.512", 8: "avx2.pmadd.wd", 4: "sse2.pmadd.wd"}[_LANES]
         return builder.add(sums, call(builder, f"llvm.x86.{name}", _INTS, row, query))
     return portable_multiply_add(builder, sums, row, query)
+
+
+def _nibble_product(builder: Any, sums: Any, row: Any, query: Any) -> Any:
+    """As `_multiply_add`, for bytes of at most 15. Sums of two products then fit 16 bits, so no CPU lacks this."""
+    codes, pairs = ir.VectorType(I8, 4 * _LANES), ir.VectorType(I16, 2 * _LANES)
+    row, query = builder.bitcast(row, codes), builder.bitcast(query, codes)
+    if HAS_BYTE_PRODUCT:
+        return _multiply_add(builder, sums, row, query)
+    if _X86 and _LANES > 4:
+        name = {16: "avx512.pmaddubs.w.512", 8: "avx2.pmadd.ub.sw"}[_LANES]
+        added = call(builder, f"llvm.x86.{name}", pairs, row, query)
+    else:
+        wide = ir.VectorType(I16, 4 * _LANES)
+        products = builder.mul(builder.zext(row, wide), builder.sext(query, wide))
+        added = builder.add(*(pick(builder, products, range(start, 4 * _LANES, 2)) for start in (0, 1)))
+    return _multiply_add(builder, sums, added, _filled(pairs, 1))
 
 
 def portable_multiply_add(builder: Any, sums: Any, row: Any, query: Any) -> Any:
@@ -104,6 +124,8 @@ def _split_words(builder: Any, words: Any, itemsize: int) -> list[Any]:
 
 
 def _accumulate(builder: Any, norm: int, itemsize: int, sums: Any, row: Any, query: Any, p: Any) -> Any:
+    if itemsize == NIBBLE:
+        return _nibble_product(builder, sums, row, query)
     codes = ir.VectorType(I8 if itemsize == 1 else I16, 4 * _LANES // itemsize)
     row, query = builder.bitcast(row, codes), builder.bitcast(query, codes)
     if norm == EUCLIDEAN:
@@ -149,12 +171,18 @@ def _emit_tile(builder: Any, norm: int, itemsize: int, height: int, operands: li
     for query in range(height):
         bias = builder.bitcast(of_query(query_terms, I64(4 * query + BIAS)), _INTS)
         sums.append([cgutils.alloca_once_value(builder, bias) for _ in range(_VECTORS)])
-    with cgutils.for_range(builder, n_words) as loop:
-        rows = [of_rows(row_words, loop.index, vector) for vector in range(_VECTORS)]
-        for query in range(height):
-            word = of_query(query_words, builder.add(builder.mul(n_words, I64(query)), loop.index))
-            for row, cell in zip(rows, sums[query], strict=True):
-                builder.store(_accumulate(builder, norm, itemsize, builder.load(cell), row, word, p), cell)
+    halves = 2 if itemsize == NIBBLE else 1
+    with cgutils.for_range(builder, builder.udiv(n_words, I64(halves))) as loop:
+        stored = [of_rows(row_words, loop.index, vector) for vector in range(_VECTORS)]
+        for half in range(halves):
+            rows, position = stored, builder.add(builder.mul(loop.index, I64(halves)), I64(half))
+            if itemsize == NIBBLE:
+                shifted = (builder.lshr(row, _filled(_INTS, 4 * half)) for row in stored)
+                rows = [builder.and_(row, _filled(_INTS, 0x0F0F0F0F)) for row in shifted]
+            for query in range(height):
+                word = of_query(query_words, builder.add(builder.mul(n_words, I64(query)), position))
+                for row, cell in zip(rows, sums[query], strict=True):
+                    builder.store(_accumulate(builder, norm, itemsize, builder.load(cell), row, word, p), cell)
 
     hit_queries = I64(0)
     for query in range(height):
@@ -182,30 +210,43 @@ def tallest_tile(norm: int) -> int:
     return 1 if norm == MINKOWSKI else HEIGHT  # the polynomials need the registers
 
 
-@intrinsic
-def compare_tile(_: Any, shape: Any, arrays: Any, p: Any) -> Any:
-    """Compare `height` queries with a panel, and return a bit for each query that a row passed.
+def tile_for(variants: Iterable[tuple[int, int, int]]) -> Any:
+    """A `compare_tile` that holds only the given (norm, itemsize, height), since each takes time to compile."""
+    wanted_variants = sorted(variants)
 
-    `shape` is (norm, itemsize, height, words in a point). `arrays` holds the words and terms of the
-    queries, those of the panel, and two outputs: (height, PANEL) distances, and a mask for each query.
-    """
+    @intrinsic
+    def compare_tile(_: Any, shape: Any, arrays: Any, p: Any) -> Any:
+        """Compare `height` queries with a panel, and return a bit for each query that a row passed.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        *wanted, n_words = cgutils.unpack_tuple(builder, arguments[0])
-        pairs = zip(arrays, cgutils.unpack_tuple(builder, arguments[1]), strict=True)
-        operands = [context.make_array(kind)(context, builder, array).data for kind, array in pairs]
-        key = builder.add(builder.mul(wanted[0], I64(64)), builder.add(builder.mul(wanted[1], I64(16)), wanted[2]))
-        result, done = cgutils.alloca_once_value(builder, I64(0)), builder.append_basic_block()
-        switch = builder.switch(key, done)
-        for norm in (EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI):
-            for itemsize in (size for size in (1, 2) if has_product(norm, size)):
-                for height in sorted({1, tallest_tile(norm)}):
-                    builder.position_at_end(builder.append_basic_block())
-                    switch.add_case(I64(64 * norm + 16 * itemsize + height), builder.block)
-                    hits = _emit_tile(builder, norm, itemsize, height, [*operands, n_words, arguments[2]])
-                    builder.store(hits, result)
-                    builder.branch(done)
-        builder.position_at_end(done)
-        return builder.load(result)
+        `shape` is (norm, itemsize, height, words in a query). `arrays` holds the words and terms of the
+        queries, those of the panel, and two outputs: (height, PANEL) distances, and a mask for each query.
+        """
 
-    return types.int64(types.UniTuple(types.int64, 4), arrays, types.float32), generate
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            *wanted, n_words = cgutils.unpack_tuple(builder, arguments[0])
+            pairs = zip(arrays, cgutils.unpack_tuple(builder, arguments[1]), strict=True)
+            operands = [context.make_array(kind)(context, builder, array).data for kind, array in pairs]
+            key = builder.add(builder.mul(wanted[0], I64(64)), builder.add(builder.mul(wanted[1], I64(16)), wanted[2]))
+            result, done = cgutils.alloca_once_value(builder, I64(0)), builder.append_basic_block()
+            switch = builder.switch(key, done)
+            for norm, itemsize, height in wanted_variants:
+                builder.position_at_end(builder.append_basic_block())
+                switch.add_case(I64(64 * norm + 16 * itemsize + height), builder.block)
+                builder.store(_emit_tile(builder, norm, itemsize, height, [*operands, n_words, arguments[2]]), result)
+                builder.branch(done)
+            builder.position_at_end(done)
+            return builder.load(result)
+
+        return types.int64(types.UniTuple(types.int64, 4), arrays, types.float32), generate
+
+    return compare_tile
+
+
+VARIANTS = {
+    (norm, itemsize, height)
+    for norm in (EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI)
+    for itemsize in (1, 2)
+    for height in (1, tallest_tile(norm))
+    if has_product(norm, itemsize)
+}
+compare_tile = tile_for(VARIANTS)
