@@ -14,9 +14,9 @@ from nearlab.search.backends.faiss import structures
 from nearlab.search.index import NeighborIndex
 from nearlab.search.metrics import Metric
 from nearlab.search.parameters import UnsupportedError
+from nearlab.search.principal import principal_axes, turned
 from nearlab.search.projection import Projection
 from nearlab.search.proposals import SPARE_PLACES, Vectors
-from nearlab.search.threads import serial_blas
 from nearlab.search.tuning import EffortRange, Proposer
 from nearlab.typing import Array
 
@@ -120,21 +120,10 @@ class FaissIndex(NeighborIndex):
         return np.sort(rng.choice(others, min(size, len(others)), replace=False))
 
     def _principal_axes(self, vectors: Vectors) -> Projection:
-        """Turned at random, so that every pair of them, which one code covers, weighs the same."""
-        sample = vectors[self._training_rows(vectors, 4000)]
-        with serial_blas():
-            centred = (sample - sample.mean(axis=0)) / np.maximum(np.abs(sample).max(), 1e-30)
-            if len(sample) < sample.shape[1]:
-                _, singular, rows = np.linalg.svd(centred, full_matrices=False)
-                variances, axes = singular**2, rows.T
-            else:
-                variances, axes = (np.flip(part, -1) for part in np.linalg.eigh(centred.T @ centred))
-            needed = np.searchsorted(np.cumsum(variances), _KEPT_VARIANCE * variances.sum()) + 1
-            dims = min(
-                max(32, 64 * round(needed / 64), 32 * min(math.ceil(needed / 32), 4)), 4 * math.ceil(len(variances) / 4)
-            )
-            turn = np.linalg.qr(np.random.default_rng(self.random_state).normal(size=(dims, dims)))[0]
-            matrix = (axes[:, :dims] @ turn[: axes.shape[1]]).astype(np.float32)
+        variances, axes = principal_axes(vectors[self._training_rows(vectors, 4000)])
+        needed = np.searchsorted(np.cumsum(variances), _KEPT_VARIANCE * variances.sum()) + 1
+        dims = max(32, 64 * round(needed / 64), 32 * min(math.ceil(needed / 32), 4))
+        matrix = turned(axes, min(dims, 4 * math.ceil(len(variances) / 4)), self.random_state)
         return Projection(np.zeros(len(matrix)), matrix)
 
     def _make(self, factory: str, vectors: Vectors) -> None:
