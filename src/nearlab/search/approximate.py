@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from nearlab.errors import InputError
 from nearlab.search.engine import Engine
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.parameters import Configured
-from nearlab.search.probes import Probes, given_probes, sample_probes
+from nearlab.search.probes import Probes, given_probes, made_up_probes, sample_probes
 from nearlab.search.proposals import Vectors, candidates_wanted, check_proposed, verify_proposals
 from nearlab.search.subclassing import names_protected
-from nearlab.search.tuning import Tuner, checked_range
+from nearlab.search.tuning import Attempt, Tuner, attempt_by_proposing, checked_range
 from nearlab.typing import Array
 
 EXACT = 0  # the effort that stands for "exact search answers instead"
-_MOST_PROBES, _MOST_GIVEN = 2000, 5000
+_MOST_GIVEN = 5000
+_MARGIN, _BLIND_MARGIN = 3.0, 3.5  # standard errors; hiding rows from a structure also changes it a little
+_UNLIKE_ALLOWANCE, _UNLIKE_MARGIN = 0.02, 1.5  # recall that made-up queries may lack, and their standard errors
 _MOST_WITHHELD_PROBES, _MOST_WITHHELD = 1500, 8000  # every query searches those exactly
 
 
@@ -28,7 +31,7 @@ def _choose_probes(backend: Configured, engine: Engine, sample: Array | None, th
     if backend.withholds_probes:
         most, most_hidden = min(n_points // 10, _MOST_WITHHELD_PROBES), min(n_points // 6, _MOST_WITHHELD)
     else:
-        most, most_hidden = min(n_points // 5, _MOST_PROBES), n_points // 3
+        most, most_hidden = min(n_points // 5, backend.most_probes), n_points // 3
     return sample_probes(engine, most, most_hidden, seed, threads)
 
 
@@ -40,7 +43,10 @@ class Approximation:
         self.engine, self.space, self.probes = engine, engine.space, probes
         self.efforts: dict[tuple[int, float], int] = {}  # by k and target
         self._tuner, self._lock = probes and Tuner(engine, probes), threading.Lock()
-        self._has_knob = backend.has_knob()
+        self._has_knob, self._verifies_itself = backend.has_knob(), backend.verifies_itself()
+        is_own = backend.holds_on_other_queries and probes is not None and probes.groups.size
+        kinds = made_up_probes(probes, backend.random_state) if probes and is_own else []
+        self._unlike = [Tuner(engine, kind, most_short=1) for kind in kinds]  # the hardest may go to exact search
         self._hidden = probes.hidden if probes else np.empty(0, np.int64)
         self._built: Array | None = None  # the points that the backend has, if not all
         if backend.withholds_probes and len(self._hidden):
@@ -54,12 +60,21 @@ class Approximation:
         vars(self).update(state, _lock=threading.Lock())
 
     def build(self, backend: Configured, threads: int) -> None:
-        vectors = Vectors(self.space, self._built, self._hidden if self._built is None else self._hidden[:0], threads)
+        def known_answers(k: int, most_probes: int) -> tuple[Array, Array, Array]:
+            tuner = self._tuner or Tuner(self.engine, given_probes(self.space.points[:0]))
+            return tuner.known_answers(k, most_probes, threads)
+
+        probed = self._hidden if self._built is None else self._hidden[:0]
+        vectors = Vectors(self.space, self._built, probed, threads, known_answers)
         with names_protected(backend):
             backend.build_from(vectors)
         backend.refine_settings(
             vectors, lambda k, target, guess, most: self._tune(backend, k, target, threads, guess, most)
         )
+        if backend.usual_ks and backend.effort is None:
+            efforts = [self.effort(backend, k, threads) for k in backend.usual_ks]
+            if EXACT not in efforts:
+                self.engine.release()
 
     def _propose(self, backend: Configured, vectors: Array, count: int, effort: int) -> Array:
         """The backend's candidates, as points of the space."""
@@ -72,6 +87,9 @@ class Approximation:
 
     def answer(self, backend: Configured, queries: Array, answer: Answer, effort: int, threads: int) -> int:
         """Returns for how many queries the backend came up short, so that exact search answered."""
+        if self._verifies_itself:
+            backend.find_neighbors(queries, answer, effort, threads, None)
+            return self.engine.complete(queries, answer, threads)
         count = candidates_wanted(answer.k, answer.ids.shape[1], len(self.space))
 
         def proposals(block: Array, _: slice) -> Array:
@@ -90,16 +108,18 @@ class Approximation:
             return int(backend.effort or 1)
         target = backend.target_recall
         if (k, target) not in self.efforts:
+            usual = min((each for each in backend.usual_ks if k <= each < len(self.space)), default=k)
             with self._lock:
-                if (k, target) not in self.efforts:
-                    self.efforts[k, target] = self._settle(backend, k, target, threads)
+                if (usual, target) not in self.efforts:
+                    self.efforts[usual, target] = self._settle(backend, usual, target, threads)
+                self.efforts[k, target] = self.efforts[usual, target]
         return self.efforts[k, target]
 
     def _settle(self, backend: Configured, k: int, target: float, threads: int) -> int:
         if self.probes is None:
             raise InputError("This index was built for a fixed effort. To have the effort tuned, fit it again.")
         known = [effort for (depth, _), effort in self.efforts.items() if depth == k and effort]
-        if effort := self._tune(backend, k, target, threads, known[-1] if known else None):
+        if effort := self._tune(backend, k, target, threads, known[-1] if known and not backend.usual_ks else None):
             return effort
         if backend.may_fall_back():
             return EXACT
@@ -119,21 +139,33 @@ class Approximation:
         if self._tuner is None:
             return None
         efforts = checked_range(backend.effort_range(k), k)
+        efforts = efforts._replace(first_guess=guess or efforts.first_guess)
+        attempt, margin = self._attempt(backend, threads)
+        effort = self._tuner.least_effort(attempt, margin, efforts, k, target, threads, most_probes)
+        for tuner in self._unlike:  # where rows lie in clusters, queries like them are the easy ones
+            if effort is not None:
+                efforts = efforts._replace(least=effort, first_guess=effort)
+                effort = tuner.least_effort(attempt, _UNLIKE_MARGIN, efforts, k, target - _UNLIKE_ALLOWANCE, threads)
+        return effort
+
+    def _attempt(self, backend: Configured, threads: int) -> tuple[Attempt, float]:
+        """How to try an effort on the probes, and the margin that this calls for."""
+        if self._verifies_itself:
+
+            def find(queries: Array, groups: Array, _: Array, answer: Answer, effort: int) -> None:
+                backend.find_neighbors(queries, answer, effort, threads, groups)
+
+            return find, _MARGIN
         stand_in = backend.proposer_without(self._hidden) if self._built is None and len(self._hidden) else None
-        return self._tuner.least_effort(
-            stand_in or (lambda vectors, count, effort: self._propose(backend, vectors, count, effort)),
-            stand_in is not None or self._built is not None,
-            efforts._replace(first_guess=guess or efforts.first_guess),
-            k,
-            target,
-            threads,
-            most_probes,
-        )
+        propose = stand_in or partial(self._propose, backend)
+        if stand_in is None and self._built is None:
+            return attempt_by_proposing(propose, self.space, None, threads), _MARGIN
+        return attempt_by_proposing(propose, self.space, self._hidden, threads), _BLIND_MARGIN
 
 
 def approximate(backend: Configured, engine: Engine, sample: Array | None, threads: int) -> Approximation | None:
-    """Build the backend, unless it is exact. `sample` holds the queries to tune on."""
-    if backend.is_exact:
+    """Build the backend, unless exact search is to answer. `sample` holds the queries to tune on."""
+    if backend.is_exact or not backend.is_worth_building(engine.space):
         return None
     needs_probes = backend.has_knob() and (backend.effort is None or not backend.withholds_probes)
     probes = _choose_probes(backend, engine, sample, threads) if needs_probes else None

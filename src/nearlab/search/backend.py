@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from nearlab.search.kernels.selection import Answer
 from nearlab.search.proposals import Vectors
+from nearlab.search.space import Space
 from nearlab.search.tuning import EffortRange, Proposer
 from nearlab.typing import Array
 
@@ -22,6 +24,9 @@ class Backend:
     serialized_by: ClassVar[str | None] = None  # the package whose version serialised bytes must match
     # A graph or a tree favours its own rows. So the rows that tune it are kept out of it, and searched exactly.
     withholds_probes: ClassVar[bool] = True
+    most_probes: ClassVar[int] = 2000  # more take longer to tune on, and leave less effort to spare
+    usual_ks: ClassVar[tuple[int, ...]] = ()  # `fit` tunes for these, and a k between them uses the next
+    holds_on_other_queries: ClassVar[bool] = False  # tuning also makes up queries that are unlike the rows
 
     def build(self, vectors: Array) -> None:
         """Index (n, d) vectors."""
@@ -57,6 +62,17 @@ class Backend:
         """In place of `build`, for a backend that takes its vectors a block at a time."""
         self.build(vectors[:])
 
+    def is_worth_building(self, space: Space) -> bool:
+        """If not, exact search answers."""
+        return True
+
+    def find_neighbors(self, queries: Array, answer: Answer, effort: int, threads: int, hidden: Array | None) -> None:
+        """In place of `propose`, for a backend that verifies its own candidates with the exact engine's kernels.
+
+        Each query must not find the points in its row of `hidden`. Exact search answers any that is left short.
+        """
+        raise NotImplementedError
+
     def refine_settings(self, vectors: Vectors, least_effort: EffortTrial) -> None:
         """After building, a chance to choose other settings by the effort that they need."""
 
@@ -74,3 +90,7 @@ class Backend:
     @classmethod
     def has_knob(cls) -> bool:
         return cls.effort_range is not Backend.effort_range
+
+    @classmethod
+    def verifies_itself(cls) -> bool:
+        return cls.find_neighbors is not Backend.find_neighbors

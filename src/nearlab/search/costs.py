@@ -24,17 +24,25 @@ _TILE_SLOWDOWN = {tile.EUCLIDEAN: 1.0, tile.MANHATTAN: 1.2, tile.CHEBYSHEV: 2.0,
 
 # Stages
 ALWAYS_THIN, WIDEST_TREE = 4, 200  # dimensions in which a tree needs no trial, and past which it gets none
+DOUBTFUL_TREE = 16  # dimensions
 TREE_TRIAL_QUERIES, COARSE_TRIAL_QUERIES = 24, 12
 TREE_TRIAL_PATIENCE = 10  # scanning must have cost this many trials
 GIVING_UP = 2  # what a query that 8-bit codes give up wastes, in what they save on another
 WORTH_ORDERING, CACHE_BYTES = 2000, 2**21  # queries, and the size of tree that makes their order matter
+
+# Partitions
+CODE_PRODUCT = 2.8e-12 if tile.HAS_BYTE_PRODUCT else 1e-11  # one code of a query with one of a row
+PARTITION_QUERY = 2e-5  # in a small batch
+USUAL_K, MARGIN_DEVIATIONS, ROWS_MET_PER_CENTRE = 10, 1.6, 6  # what the axes are chosen for
+WORTH_APPROXIMATING = 0.6  # of the cost of exact search
+_FEWEST_PARTITIONED, _THICKEST_TREE = 8000, 8  # points, and dimensions
 
 
 class Costs:
     """For one set of points. `dims` are those of the embedding; `columns` and `itemsize`, of the stored rows."""
 
     def __init__(self, n_points: int, dims: int, columns: int, itemsize: int, norm: int, relative_cost: float) -> None:
-        self.n_points, self.dims, self._slowdown = n_points, dims, _TILE_SLOWDOWN[norm]
+        self.n_points, self.dims, self.slowdown = n_points, dims, _TILE_SLOWDOWN[norm]
         # A dear metric is bound by arithmetic, and a plain one by memory.
         column = 3e-10 * relative_cost if relative_cost > 1 else 6e-11 + 6e-11 * itemsize
         self.verify = 1.5e-8 + columns * column  # one candidate
@@ -47,7 +55,7 @@ class Costs:
     def scan(self, k: int, code_size: int) -> float:
         """One query of a batch."""
         if (seconds := self._scans.get((k, code_size))) is None:
-            pair = (0.07 + 0.0022 * self.dims * code_size * self._slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
+            pair = (0.07 + 0.0022 * self.dims * code_size * self.slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
             selection = k * (math.log2(self.n_points / k + 1) * 1.5e-8 + 1.5 * self.verify)
             seconds = self._scans[k, code_size] = self.n_points * pair + selection
         return seconds
@@ -79,6 +87,17 @@ class Costs:
         return self.tree_query(k, steps / (self.trial_points / self.n_points) ** growth)
 
 
+def partitions_may_pay(costs: Costs) -> bool:
+    return costs.n_points >= _FEWEST_PARTITIONED and costs.dims > _THICKEST_TREE
+
+
+def rows_worth_scanning(costs: Costs, k: int, dims: int, n_centres: int) -> int:
+    """The rows of partitions, in `dims` dimensions, that cost a query of a batch as much as exact search does."""
+    exact = costs.n_points * (7e-11 + costs.dims * CODE_PRODUCT * costs.slowdown)
+    row = 1.2e-10 + dims * CODE_PRODUCT * costs.slowdown
+    return max(round(exact / row) - n_centres, 0)
+
+
 def worth_a_coarse_trial(n_queries: int, fine_query: float) -> bool:
     return n_queries * fine_query > 0.02 and n_queries >= 20 * COARSE_TRIAL_QUERIES
 
@@ -101,6 +120,11 @@ def exact_seconds(n_rows: int, dims: int, n_queries: int, k: int, relative_cost:
 def faiss_seconds(n_rows: int, dims: int, n_queries: int, k: int, p: float) -> float:
     build = n_rows * (dims + 30) * (3e-8 if p == 2 else 3e-7)
     return build + n_queries * (dims + 100 + 10 * k) * math.sqrt(n_rows) * 1.5e-10
+
+
+def partition_seconds(n_rows: int, dims: int, n_queries: int, k: int, relative_cost: float) -> float:
+    share = min(1.0, (3 + k**0.5) * 2 / math.sqrt(n_rows))
+    return n_rows * (dims + 100) * 5e-8 + exact_seconds(round(n_rows * share), dims, n_queries, k, relative_cost)
 
 
 def annoy_seconds(n_rows: int, dims: int, n_queries: int, k: int, n_trees: int) -> float:

@@ -24,6 +24,7 @@ class Engine:
         self._scans: dict[int, Scan] = {}
         self._tree: SpatialTree | None = None
         self._tree_seconds: dict[int, float] = {}  # for one query, by the magnitude of k
+        self._confirmed: set[int] = set()  # those of them that the whole tree has shown
         self._scanned_seconds = 0.0
         self._coarse_queries, self._coarse_waste = 0, 0.0  # seconds that finer codes would have saved
 
@@ -33,6 +34,11 @@ class Engine:
     @property
     def nbytes(self) -> int:
         return sum(stage.nbytes for stage in [self._tree, *self._scans.values()] if stage)
+
+    def release(self) -> None:
+        """Free the stages, which are built again when next needed."""
+        with self._lock:
+            self._scans, self._tree = {}, None
 
     def first_stage(self, n_queries: int, k: int, threads: int) -> Scan | SpatialTree:
         """The stage that a batch of this size starts in, built if need be."""
@@ -94,8 +100,20 @@ class Engine:
             fill_in(answer, short, exact)
         return len(short)
 
+    def _is_on_probation(self, k: int, n_queries: int) -> bool:
+        """In many dimensions, a sample's tree can promise far more than the whole tree keeps."""
+        is_doubtful = self.algorithm == "auto" and self.space.costs.dims > costs.DOUBTFUL_TREE
+        return is_doubtful and n_queries > costs.TREE_TRIAL_QUERIES and k.bit_length() not in self._confirmed
+
     def search(self, queries: Array, answer: Answer, threads: int) -> None:
         stage = self.first_stage(len(queries), answer.k, threads)
+        if isinstance(stage, SpatialTree) and self._is_on_probation(answer.k, len(queries)):
+            tried = costs.TREE_TRIAL_QUERIES
+            steps = stage.search(queries[:tried], part_of(answer, 0, tried), threads)
+            self._tree_seconds[answer.k.bit_length()] = self.space.costs.tree_query(answer.k, steps / tried)
+            self._confirmed.add(answer.k.bit_length())
+            self.search(queries[tried:], part_of(answer, tried, len(queries)), threads)
+            return
         if not (isinstance(stage, Scan) and stage.may_give_up):
             stage.search(queries, answer, threads)
             return

@@ -66,7 +66,8 @@ class NeighborIndex(Configured):
         """Any change but to `effort`, `target_recall` and `n_jobs` needs a new `fit` before the next search."""
         before = fingerprint(self) if hasattr(self, "space_") else None
         super().set_params(**parameters)
-        if before is not None and before != fingerprint(self):
+        unbuilt = before is not None and self.effort is not None and self.__approximation is None
+        if unbuilt or (before is not None and before != fingerprint(self)):
             del self.space_
         elif before is not None:
             self.check_parameters()
@@ -217,9 +218,9 @@ class NeighborIndex(Configured):
     def settings(self, k: int) -> dict[str, Any]:
         """`index` is the structure in use, or "exact" where it cannot reach the target; `effort` is its knob."""
         depth = self.__check_depth(k)
-        if self.__approximation is None or not self.has_knob():
+        if self.is_exact or (self.__approximation and not self.has_knob()):
             return self.describe_structure()
-        effort = self.__approximation.effort(self, depth, thread_count(self.n_jobs))
+        effort = self.__approximation.effort(self, depth, thread_count(self.n_jobs)) if self.__approximation else EXACT
         return {"index": "exact", "effort": None} if effort == EXACT else {"effort": effort} | self.describe_structure()
 
     def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
@@ -229,8 +230,8 @@ class NeighborIndex(Configured):
     @property
     def nbytes(self) -> int:
         """The memory that the index holds, its rows included."""
-        held = self.__engine.nbytes if self.is_exact else self.structure_bytes() or persistence.pickled_size(self)
-        return self.space_.points.nbytes + (held or 0)
+        own = (self.structure_bytes() or persistence.pickled_size(self)) if self.__approximation else 0
+        return self.space_.points.nbytes + (own or self.__engine.nbytes)
 
 
 def without_own(distances: Array, ids: Array, own: Array) -> tuple[Array, Array]:

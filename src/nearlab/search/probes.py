@@ -12,14 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.engine import Engine
-from nearlab.search.kernels.distance import COSINE
 from nearlab.typing import Array
 
-FEWEST_PROBES = 50
+FEWEST_PROBES, _MADE_UP = 50, 150
 _LARGEST_GROUP = 128  # a larger one is a cluster, which unseen queries will fall in too
 _SMALL_GROUP, _COMMON = 32, 0.4
 _BEYOND = 32  # neighbours past a group, which show the usual spacing
-_KEPT_TRUTH = 64  # neighbours of each probe, which spare tuning a second exact search at any usual k
+KEPT_TRUTH = 100  # neighbours of each probe, which spare tuning a second exact search at any usual k
 
 
 class Probes(NamedTuple):
@@ -34,6 +33,15 @@ class Probes(NamedTuple):
 
 def given_probes(queries: Array) -> Probes:
     return Probes(queries, np.empty((len(queries), 0), np.int64))
+
+
+def made_up_probes(probes: Probes, seed: int) -> list[Probes]:
+    """Kinds that are unlike the rows: blends of two, half blank, and with the columns reversed."""
+    rows, columns = probes.queries[:_MADE_UP].astype(np.float64), np.arange(probes.queries.shape[1])
+    starts = np.random.default_rng(seed).integers(len(columns), size=(len(rows), 1))
+    is_kept = (columns + starts) % len(columns) < len(columns) / 2
+    kinds = (rows + np.roll(rows, 1, axis=0)) / 2, rows * is_kept, np.ascontiguousarray(rows[:, ::-1])
+    return list(map(given_probes, kinds))
 
 
 def twin_counts(distances: Array) -> Array:
@@ -62,14 +70,20 @@ def sample_probes(engine: Engine, most: int, most_hidden: int, seed: int, thread
     order = np.argsort(nearest.ids != chosen[:, None], axis=1, kind="stable")
     groups = np.column_stack([chosen, np.take_along_axis(nearest.ids, order[:, 1:], axis=1)])
     others = nearest.distances[:, 1:]
-    sizes = 1 + twin_counts(np.sqrt(others) if space.geometry.kind == COSINE else others)
+    sizes = 1 + twin_counts(space.embedded_distances(others))
     groups[np.arange(groups.shape[1]) >= sizes[:, None]] = -1
     points, first_seen = np.unique(groups, return_index=True)
     newly_hidden = np.bincount(first_seen[points >= 0] // groups.shape[1], minlength=most)
     groups = groups[np.cumsum(newly_hidden) <= most_hidden]
     groups = groups[:, : sizes[: len(groups)].max(initial=1)]
-    places = outside_groups(nearest.ids[: len(groups)], groups, min(nearest.k - groups.shape[1], _KEPT_TRUTH))
-    return Probes(space.points[groups[:, 0]], groups.copy(), (nearest.distances[places], nearest.ids[places]))
+    queries, kept = space.points[groups[:, 0]], min(KEPT_TRUTH, len(space) // 8, len(space) - groups.shape[1])
+    places = outside_groups(nearest.ids[: len(groups)], groups, kept)
+    distances, ids = nearest.distances[places], nearest.ids[places]
+    if len(crowded := np.flatnonzero(sizes[: len(groups)] + kept > nearest.k)):
+        deeper = engine.nearest(queries[crowded], kept + groups.shape[1], threads)
+        places = outside_groups(deeper.ids, groups[crowded], kept)
+        distances[crowded], ids[crowded] = deeper.distances[places], deeper.ids[places]
+    return Probes(queries, groups.copy(), (distances, ids))
 
 
 def outside_groups(points: Array, groups: Array, count: int) -> tuple[Array, Array]:

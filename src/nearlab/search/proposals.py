@@ -13,6 +13,9 @@ from nearlab.search.space import Space, part_of
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
+# (k, most probes) to those probes, in the space's coordinates, and their true distances and points; maybe fewer
+KnownAnswers = Callable[[int, int], tuple[Array, Array, Array]]
+
 SPARE_PLACES = 2  # proposed beyond k, since float32 may misorder the last and a tie must show
 _QUERY_BLOCK = 500  # fixed, so that a library sees the same batches at any thread count
 _BUILD_BLOCK_CELLS, _CACHED_CELLS = 2**22, 2**17
@@ -21,10 +24,13 @@ _BUILD_BLOCK_CELLS, _CACHED_CELLS = 2**22, 2**17
 class Vectors:
     """The points to index, converted to float32 on demand, so that no second copy of them all need exist."""
 
-    def __init__(self, space: Space, points: Array | None, probed: Array, threads: int) -> None:
+    def __init__(
+        self, space: Space, points: Array | None, probed: Array, threads: int, known_answers: KnownAnswers
+    ) -> None:
         """`points` are those of the space that the backend gets; None is all."""
         self.space, self.points, self.threads, self.dims = space, points, threads, space.geometry.dims
         self.probed = probed  # positions that will tune the effort: a backend should learn nothing from them
+        self.known_answers = known_answers
 
     def __len__(self) -> int:
         return len(self.space if self.points is None else self.points)

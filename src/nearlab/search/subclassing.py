@@ -69,7 +69,8 @@ def _check_methods(backend: Backend) -> None:
     kind, name = type(backend), type(backend).__name__
     if kind.build is Backend.build and kind.build_from is Backend.build_from:
         raise InputError(f"{name} must have a method build(self, vectors).")
-    if kind.propose is Backend.propose or not _takes(backend.propose, 2 + kind.has_knob()):
+    proposes = kind.propose is not Backend.propose and _takes(backend.propose, 2 + kind.has_knob())
+    if not (proposes or kind.verifies_itself()):
         if kind.has_knob():
             raise InputError(f"{name} has an effort_range, so it must have propose(self, vectors, k, effort).")
         raise InputError(f"{name} must have propose(self, vectors, k). To be passed an effort, add effort_range(k).")

@@ -8,13 +8,17 @@ import numpy as np
 
 from nearlab.errors import InputError, check_count, check_number
 from nearlab.search.engine import Engine
-from nearlab.search.probes import FEWEST_PROBES, Probes, outside_groups
+from nearlab.search.kernels.selection import Answer
+from nearlab.search.probes import FEWEST_PROBES, KEPT_TRUTH, Probes, outside_groups
 from nearlab.search.proposals import candidates_wanted, verify_proposals
 from nearlab.search.recall import assured_recall, query_recall
-from nearlab.search.space import new_answer
+from nearlab.search.space import Space, new_answer
 from nearlab.typing import Array
 
 Proposer = Callable[[Array, int, int], Array]  # (vectors, count, effort) to positions
+Attempt = Callable[
+    [Array, Array, Array, Answer, int], None
+]  # fills an answer for (probes, groups, true points, effort)
 
 _MOST_SHORT = 0.02  # of the answers: an effort at which exact search often steps in would pass, and be slow
 
@@ -26,29 +30,33 @@ class EffortRange(NamedTuple):
     first_guess: int
     most: int
     precision: float = 1.08  # the effort found is within this factor of the least that would do
+    first_step: float = 2.0  # the factor by which the guess is likely to be off
 
 
 def checked_range(given: Any, k: int) -> EffortRange:
     name = f"effort_range({k})"
-    if not (isinstance(given, tuple) and len(given) in (3, 4)):
+    if not (isinstance(given, tuple) and len(given) in (3, 4, 5)):
         raise InputError(f"{name} must return EffortRange(least, first_guess, most), not {given!r}.")
     efforts = EffortRange(*given)
     least, guess, most = (check_count(f"In {name}, {part}", getattr(efforts, part)) for part in efforts._fields[:3])
     if least > most:
         raise InputError(f"{name} runs from {least} down to {most}. Return EffortRange(least, first_guess, most).")
-    return EffortRange(least, guess, most, check_number(f"In {name}, precision", efforts.precision, 1))
+    factors = (check_number(f"In {name}, {part}", getattr(efforts, part), 1) for part in efforts._fields[3:])
+    return EffortRange(least, guess, most, *factors)
 
 
 def least_effort(reaches: Callable[[int], bool], efforts: EffortRange) -> int | None:
     """None if no effort in the range reaches the target."""
     failed, passed = efforts.least - 1, min(max(efforts.first_guess, efforts.least), efforts.most)
+    step = efforts.first_step
     while not reaches(passed):
         if passed == efforts.most:
             return None
-        failed, passed = passed, min(2 * passed, efforts.most)
+        failed, passed = passed, min(max(round(step * passed), passed + 1), efforts.most)
+        step = min(step**1.5, 2.0)
     while passed > max(failed + 1, failed * efforts.precision):
-        middle = max(round(math.sqrt(max(failed, passed / 3) * passed)), failed + 1)
-        middle = min(middle, passed - 1)
+        middle = max(round(math.sqrt(max(failed, passed / min(step**2, 3)) * passed)), failed + 1)
+        middle, step = min(middle, passed - 1), min(step**1.5, 2.0)
         failed, passed = (failed, middle) if reaches(middle) else (middle, passed)
     return passed
 
@@ -63,58 +71,71 @@ def _as_if_unseen(propose: Proposer, vectors: Array, groups: Array, count: int, 
     return kept
 
 
+def attempt_by_proposing(propose: Proposer, space: Space, unreachable: Array | None, threads: int) -> Attempt:
+    """A proposer either cannot reach any probe's group, which are `unreachable`, or lists the best first."""
+
+    def attempt(queries: Array, groups: Array, true_points: Array, answer: Answer, effort: int) -> None:
+        count = candidates_wanted(answer.k, answer.k, len(space))
+
+        def proposals(block: Array, positions: slice) -> Array:
+            vectors = space.as_float32(block, is_query=True)
+            if unreachable is None:
+                return _as_if_unseen(propose, vectors, groups[positions], count, effort, len(space))
+            # In service, those points are found like any other, or better.
+            credited = np.where(np.isin(true_points[positions], unreachable), true_points[positions], -1)
+            return np.hstack([propose(vectors, count, effort), credited])
+
+        verify_proposals(space, queries, proposals, answer, threads)
+
+    return attempt
+
+
 class Tuner:
     """Tries efforts on probes whose true neighbours it knows."""
 
-    def __init__(self, engine: Engine, probes: Probes) -> None:
-        self.engine, self.probes = engine, probes
+    def __init__(self, engine: Engine, probes: Probes, most_short: float = _MOST_SHORT) -> None:
+        self.engine, self.probes, self.most_short = engine, probes, most_short
         self._truth = probes.truth or (np.empty((0, 0)), np.empty((0, 0), np.int64))
 
     def _true_neighbors(self, k: int, threads: int) -> tuple[Array, Array]:
         if self._truth[0].shape[1] < k:
-            depth = k + self.probes.groups.shape[1]
+            k_kept = min(max(k, KEPT_TRUTH), len(self.engine.space) - self.probes.groups.shape[1])
+            depth = k_kept + self.probes.groups.shape[1]
             nearest = self.engine.nearest(self.probes.queries, depth, threads)
-            places = outside_groups(nearest.ids, self.probes.groups, k)
+            places = outside_groups(nearest.ids, self.probes.groups, k_kept)
             self._truth = nearest.distances[places], nearest.ids[places]
         return self._truth[0][:, :k], self._truth[1][:, :k]
 
+    def known_answers(self, k: int, most_probes: int, threads: int) -> tuple[Array, Array, Array]:
+        k = min(k, len(self.engine.space) - self.probes.groups.shape[1]) if len(self.probes.queries) else 0
+        distances, points = self._true_neighbors(k, threads)
+        return self.probes.queries[:most_probes], distances[:most_probes], points[:most_probes]
+
     def least_effort(
         self,
-        propose: Proposer,
-        is_blind: bool,
+        attempt: Attempt,
+        margin: float,
         efforts: EffortRange,
         k: int,
         target: float,
         threads: int,
         most_probes: int | None = None,
     ) -> int | None:
-        """The least effort at which the probes vouch for `target`, if any does.
-
-        A proposer that `is_blind` cannot reach any probe's group. One that can must list the best first.
-        """
+        """The least effort at which the probes vouch for `target`, with `margin` standard errors to spare."""
         space, n_probes = self.engine.space, min(len(self.probes.queries), most_probes or max(300, 200_000 // k))
-        margin = 3.5 if is_blind else 3.0  # standard errors; hiding rows also changes the index a little
         too_deep = k + self.probes.groups.shape[1] >= len(space)
         if n_probes < FEWEST_PROBES or too_deep or assured_recall(np.ones(n_probes), k, margin) < target:
             return None
         chosen = np.argsort((self.probes.groups[:n_probes] >= 0).sum(axis=1), kind="stable")  # like with like
         queries, groups = self.probes.queries[chosen], self.probes.groups[chosen]
         distances, points = (array[chosen] for array in self._true_neighbors(k, threads))
-        truth, count = space.as_rows(distances, points, k)[0], candidates_wanted(k, k, len(space))
-        unreachable = np.where(np.isin(points, self.probes.hidden), points, -1)
+        truth = space.as_rows(distances, points, k)[0]
 
         def reaches(effort: int) -> bool:
-            def proposals(block: Array, positions: slice) -> Array:
-                vectors = space.as_float32(block, is_query=True)
-                if is_blind:  # in service, hidden points are found like any other, or better
-                    return np.hstack([propose(vectors, count, effort), unreachable[positions]])
-                return _as_if_unseen(propose, vectors, groups[positions], count, effort, len(space))
-
-            answer = new_answer(n_probes, k, k)
-            verify_proposals(space, queries, proposals, answer, threads)
+            attempt(queries, groups, points, answer := new_answer(n_probes, k, k), effort)
             short = answer.counts < k
             answer.distances[short], answer.ids[short] = distances[short], points[short]
             recalls = query_recall(space.as_rows(answer.distances, answer.ids, k)[0], truth, k)
-            return short.mean() <= _MOST_SHORT and assured_recall(recalls, k, margin) >= target
+            return short.mean() <= self.most_short and assured_recall(recalls, k, margin) >= target
 
         return least_effort(reaches, efforts)
