@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nearlab.search.backends.annoy.index import AnnoyIndex
     from nearlab.search.backends.exact import ExactIndex
     from nearlab.search.backends.faiss.index import FaissIndex
+    from nearlab.search.backends.partition.index import PartitionIndex
     from nearlab.search.index import NeighborIndex
     from nearlab.search.tuning import EffortRange
 
@@ -29,6 +30,7 @@ __all__ = [
     "KNNRegressorCV",
     "KNNTransformer",
     "NeighborIndex",
+    "PartitionIndex",
     "__version__",
     "load",
     "plot_explanation",
@@ -47,6 +49,7 @@ _HOMES = {
     "KNNRegressorCV": "evaluation.estimators",
     "KNNTransformer": "models.transformer",
     "NeighborIndex": "search.index",
+    "PartitionIndex": "search.backends.partition.index",
     "load": "models.estimators",
     "plot_explanation": "report.explanation",
 }

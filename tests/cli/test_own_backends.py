@@ -113,7 +113,7 @@ def test_a_launchers_jobs_find_the_backend(nearlab, write, launcher):
         ("_target_: trees.Tree\nleaf: [[1]]", "", "flat list"),
         ("_target_: trees.Tree", "backend.leef=3", "Did you mean 'leaf'"),
         ("_target_: trees.Tree", "backend.n_trees=3", "belongs to backend=annoy"),
-        ("_target_: trees.Tree", "backend.effort=3", "belongs to backend=faiss,annoy"),
+        ("_target_: trees.Tree", "backend.effort=3", "belongs to backend=partition,faiss,annoy"),
         ("_target_: trees.Tree", "backend.n_jobs=2", "set threads"),
         ("_target_: trees.Tree", "backends.faiss.effort=2", "does not apply"),
         ("_target_: trees.Tree", "backend=tre", "Did you mean 'tree'"),

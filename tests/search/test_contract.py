@@ -13,7 +13,7 @@ from oracle import AWKWARD, METRICS, all_distances, assert_contract, assert_exac
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 
-from nearlab import AnnoyIndex, ExactIndex, FaissIndex, InputError, NeighborIndex
+from nearlab import AnnoyIndex, ExactIndex, FaissIndex, InputError, NeighborIndex, PartitionIndex
 
 
 class SloppyIndex(NeighborIndex):
@@ -32,6 +32,7 @@ BACKENDS = {
     **{name: partial(ExactIndex, algorithm=name) for name in ("auto", "brute", "kd_tree", "ball_tree")},
     **{f"faiss {name}": partial(FaissIndex, index=name) for name in ("auto", "ivf", "ivfpq", "hnsw")},
     "faiss ivf, effort 1": partial(FaissIndex, index="ivf", effort=np.int64(1)),
+    "partition, effort 1": partial(PartitionIndex, effort=1),
     "annoy": partial(AnnoyIndex, n_trees=4),
     "annoy, effort 1": partial(AnnoyIndex, n_trees=2, effort=1),
     "hnswlib": partial(HnswIndex, links=8),

@@ -10,8 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle import AWKWARD, METRICS, all_distances, assert_exact, awkward_data, tolerances
+from scipy.spatial.distance import cdist
 
 from nearlab import ExactIndex
+from nearlab.search.engine import Engine
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.selection import GAVE_UP
 from nearlab.search.scan import Scan, code_sizes
@@ -160,10 +162,24 @@ def test_mahalanobis_matches_the_inverse_covariance(d):
 @pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ or not tile._X86, reason="runs the other x86 paths")
 @pytest.mark.parametrize("cpu", ["haswell", "generic"])
 def test_on_other_cpus(cpu):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "bound or bits or wide"]
+    files, chosen = (
+        [__file__, str(Path(__file__).with_name("test_partition.py"))],
+        "bound or bits or wide or any_metric",
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen]
     environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert result.returncode == 0, result.stdout
+
+
+def test_a_tree_that_breaks_its_promise_is_left(monkeypatch):
+    X, queries = np.random.default_rng(0).normal(size=(2, 20_000, 40))
+    monkeypatch.setattr(Engine, "_try_tree", lambda self, k: 1e-9)
+    monkeypatch.setattr("nearlab.search.stages.TREE_TRIAL_PATIENCE", 0)
+    engine = Engine(ExactIndex().fit(X).space_)
+    found = engine.nearest(queries[:5000], 3, 2)
+    assert engine._tree is not None and isinstance(engine.first_stage(5000, 3, 2), Scan)
+    np.testing.assert_array_equal(found.ids[:50], cdist(queries[:50], X).argsort(axis=1)[:, :3])
 
 
 def test_ctrl_c_stops_a_search_that_would_take_minutes():

@@ -63,7 +63,7 @@ class KNNClassifier(ClassifierMixin, KNNModel):
     metric, p, metric_params : as in `NeighborIndex`. They apply to the encoded, scaled columns.
     algorithm, leaf_size : as in `ExactIndex`.
     scaling : "none", "standard", "minmax" or "robust", for numeric columns.
-    backend : "exact", "faiss", "annoy" or a `NeighborIndex`, which may set the parameters above in their place.
+    backend : "exact", "partition", "faiss", "annoy" or a `NeighborIndex`, which may also set the parameters above.
     ties : "share" splits the last places among all rows at the K-th distance; "first" takes the lower rows.
     class_weight : None, "balanced" or a mapping from label to weight.
     epsilon : at 0, exact matches alone vote under distance weights.

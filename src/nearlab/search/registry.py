@@ -8,12 +8,14 @@ from nearlab.errors import InputError, check_choice
 from nearlab.search.backends.annoy.index import AnnoyIndex
 from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.backends.faiss.index import FaissIndex
+from nearlab.search.backends.partition.index import PartitionIndex
 from nearlab.search.index import NeighborIndex
 from nearlab.search.metrics import resolve_metric
 from nearlab.search.parameters import UnsupportedError
 
 BACKENDS: dict[str, type[NeighborIndex]] = {
     "exact": ExactIndex,
+    "partition": PartitionIndex,
     "faiss": FaissIndex,
     "annoy": AnnoyIndex,
 }

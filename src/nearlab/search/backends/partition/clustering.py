@@ -1,0 +1,138 @@
+"""Choosing centres, and the partitions that each row goes into.
+
+A row's second partition is the one with the least ‖r₂‖² + λ·(r₂·r̂₁)², where r is its residual from a centre (Sun et
+al., 2023): a query for which the first centre hides the row, lying along r₁, is then not misled by the second too.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.sparse import csr_array
+from scipy.spatial.distance import squareform
+
+from nearlab.search.backends.partition.reduction import plain_space
+from nearlab.search.engine import Engine
+from nearlab.search.kernels.selection import Answer
+from nearlab.search.threads import serial_blas
+from nearlab.typing import Array
+
+SAMPLE_PER_CENTRE = 64
+_SKEW_PENALTY = 3.0  # λ
+_CANDIDATES = 10  # nearest centres, among which the second is chosen
+_FEWEST_MEMBERS = 128  # of a partition on average; with fewer, much of its last panel is padding
+_GAIN_FROM_CENTRES = 0.55  # the rows to scan fall as this power of the number of centres
+_WORTH_COPIES = 0.9  # of the rows to scan without them
+_PILOT_RECALL = 0.95
+
+
+class Homes(NamedTuple):
+    first: Array  # each row's partition
+    second: Array
+    second_cost: Array  # against the first's: the lower, the more use a copy is
+    to_first: Array  # the distance to its centre, squared under the 2-norm
+
+
+class Clustering(NamedTuple):
+    centres: Array
+    copies_all: bool  # otherwise copies only fill the last panel of a partition
+
+
+def nearest_centres(centres: Array, vectors: Array, count: int, p: float, threads: int) -> Answer:
+    """By exact search, whose answers are the same at any thread count."""
+    engine = Engine(plain_space(centres, p), "brute")
+    return engine.nearest(vectors, min(count, len(centres)), threads)
+
+
+def k_means(vectors: Array, n_centres: int, rounds: int, p: float, threads: int) -> Array:
+    """The rows are in random order. Early rounds, which move centres far, need only some of them."""
+    centres = vectors[:n_centres].copy()
+    for turn in range(rounds):
+        rows = vectors[: SAMPLE_PER_CENTRE * n_centres // (1 if 2 * turn >= rounds else 2)]
+        nearest = nearest_centres(centres, rows, 1, p, threads).ids[:, 0]
+        sizes, everyone = np.bincount(nearest, minlength=n_centres), np.arange(len(rows))
+        sums = csr_array((np.ones(len(rows), np.float32), (nearest, everyone)), (n_centres, len(rows))) @ rows
+        centres[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, None]
+        if turn < rounds - 2:  # a centre that is left with hardly a row starts again, within one of the largest
+            idle = np.flatnonzero(sizes * n_centres * 6 < len(rows))
+            crowded = np.argsort(-sizes, kind="stable")[: len(idle)]
+            some_member = np.zeros(n_centres, np.int64)
+            some_member[nearest] = everyone
+            centres[idle] = 0.9 * centres[crowded] + 0.1 * rows[some_member[crowded]]
+    return centres
+
+
+class Assigner:
+    def __init__(self, centres: Array, p: float) -> None:
+        self.centres, self.p = centres, p
+        with serial_blas():
+            self._products = centres @ centres.T
+
+    def __call__(self, vectors: Array, threads: int) -> Homes:
+        _, distances, ids, _ = nearest_centres(self.centres, vectors, _CANDIDATES, self.p, threads)
+        to_first = distances[:, 0] ** (2 if self.p == 2 else 1)
+        if ids.shape[1] == 1:
+            return Homes(ids[:, 0], ids[:, 0], np.zeros(len(ids)), to_first)
+        first, others, squares = ids[:, :1], ids[:, 1:], np.maximum(distances**2, 1e-30)
+        cost = squares[:, 1:] / squares[:, :1]
+        if self.p == 2:
+            lengths = np.diagonal(self._products)
+            between = lengths[first] + lengths[others] - 2 * self._products[first, others]
+            cost += _SKEW_PENALTY * np.minimum((1 + cost - between / squares[:, :1]) ** 2 / 4, cost)
+        chosen = np.arange(len(ids)), cost.argmin(axis=1)
+        return Homes(first[:, 0], others[chosen], cost[chosen], to_first)
+
+
+def _rows_to_scan(assign: Assigner, sample: Array, queries: Array, neighbors: Array, threads: int) -> list[float]:
+    """The share of the rows that holds most of the neighbours, without and with second copies."""
+    homes, own = assign(sample, threads), assign(neighbors.reshape(-1, neighbors.shape[2]), threads)
+    n_centres = len(assign.centres)
+    order = nearest_centres(assign.centres, queries, n_centres, assign.p, threads).ids
+    ranks, sizes, needed, shares = (
+        np.argsort(order, axis=1),
+        np.zeros(n_centres),
+        np.full(neighbors.shape[:2], n_centres),
+        [],
+    )
+    for everyone, theirs in zip(homes[:2], own[:2], strict=True):
+        sizes += np.bincount(everyone, minlength=n_centres) / len(sample)
+        needed = np.minimum(needed, np.take_along_axis(ranks, theirs.reshape(needed.shape), axis=1))
+        scanned = np.take_along_axis(np.cumsum(sizes[order], axis=1).mean(axis=0)[None], needed.reshape(1, -1), axis=1)
+        # A mean over the tail, since a quantile alone moves in steps of whole partitions.
+        shares.append(float(np.quantile(scanned, np.linspace(_PILOT_RECALL - 0.03, _PILOT_RECALL + 0.03, 13)).mean()))
+    return shares
+
+
+@serial_blas()
+def _like_with_like(centres: Array) -> Array:
+    """In this order a query's visits come close together, while its state is still in the cache."""
+    if len(centres) < 3:
+        return centres
+    products = centres @ centres.T
+    lengths = np.diagonal(products)
+    squares = squareform(np.maximum(lengths + lengths[:, None] - 2 * products, 0), checks=False)
+    return centres[leaves_list(linkage(np.sqrt(squares, dtype=np.float64), "ward"))]
+
+
+def pilot_size(n_rows: int) -> int:
+    return max(1, min(round(1.8 * math.sqrt(n_rows)), n_rows // _FEWEST_MEMBERS))
+
+
+def most_centres(n_rows: int) -> int:
+    return max(1, min(round(5 * math.sqrt(n_rows)), 2 * n_rows // _FEWEST_MEMBERS))
+
+
+def cluster(sample: Array, n_rows: int, queries: Array, neighbors: Array, p: float, threads: int) -> Clustering:
+    """A quick clustering shows how many rows a query must scan, and so how many centres repay their own scan."""
+    n_centres, copies_all = min(pilot_size(n_rows), len(sample)), False
+    if neighbors.size and n_centres > 1:
+        pilot = Assigner(k_means(sample[: SAMPLE_PER_CENTRE * n_centres // 2], n_centres, 4, p, threads), p)
+        single, double = _rows_to_scan(pilot, sample[: 20 * n_centres], queries, neighbors, threads)
+        copies_all = p == 2 and double < _WORTH_COPIES * single
+        rows = n_rows * (double if copies_all else single)
+        # The least of L + rows·(L₀/L)^g.
+        best = (_GAIN_FROM_CENTRES * rows * n_centres**_GAIN_FROM_CENTRES) ** (1 / (1 + _GAIN_FROM_CENTRES))
+        most = min(most_centres(n_rows), n_rows * (1 + copies_all) // _FEWEST_MEMBERS, len(sample))
+        n_centres = max(n_centres // 2, min(round(best), most))
+    return Clustering(_like_with_like(k_means(sample, n_centres, 10, p, threads)), copies_all)
