@@ -4,6 +4,6 @@ k: [1, 3, 5, 10]
 metric: euclidean
 scaling: none
 backend:
-  name: [exact, faiss, annoy]
+  name: [exact, partition, faiss, annoy]
   index: [ivf, hnsw]
   target_recall: [0.5, 0.8, 0.95]

@@ -115,12 +115,25 @@ def test_recall_reads_vectors(nearlab, name):
     assert pd.read_csv("run/results.csv").recall.tolist() == pytest.approx([1, (found <= kth + 1e-9).mean()])
 
 
+def test_a_hopeless_curve_is_cut_short_unless_its_targets_were_asked_for(nearlab, monkeypatch):
+    monkeypatch.setattr("nearlab.runs.work._HOPELESS", 0)
+    monkeypatch.setattr("nearlab.runs.work._WORTH_SAVING", 0)
+    np.save("v.npy", VECTORS)
+    arguments = "recall", "data.path=v.npy", "backend=faiss", "out=run"
+    for _ in range(2):  # the second resumes
+        assert "backend.target_recall=0.7,0.8,0.9,0.95,0.98,0.99,0.999" in nearlab(*arguments).out
+        assert pd.read_csv("run/results.csv")["backend.target_recall"].dropna().tolist() == [0.5]
+    assert "Cut short" not in nearlab(*arguments, "backend.target_recall=0.5,0.9").out
+    assert pd.read_csv("run/results.csv")["backend.target_recall"].dropna().tolist() == [0.5, 0.9]
+
+
 def test_recall_traces_curves_in_the_files_own_metric(nearlab):
     with h5py.File("a.hdf5", "w") as file:
         file["train"], file["test"], file.attrs["distance"] = VECTORS[:2500], VECTORS[2500:], "angular"
     out = nearlab("recall", "data.path=a.hdf5", "out=run").out
     rows = pd.read_csv("run/results.csv")
-    assert set(rows.metric) == {"cosine"} and set(rows.backend) == {"exact", "faiss", "annoy"} and "500 more" in out
+    assert set(rows.metric) == {"cosine"} and set(rows.backend) == {"exact", "partition", "faiss", "annoy"}
+    assert "500 more" in out
     assert (rows.recall >= rows["backend.target_recall"].fillna(1) - 0.005).all()
     real = rows[rows["index"] != "exact"]
     for row in real.itertuples():

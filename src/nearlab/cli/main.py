@@ -18,7 +18,7 @@ nearlab: pick K, and compare exact with approximate nearest-neighbour search.
   nearlab data.path=churn.csv data.target=left     a sensible grid on your own file
   nearlab data=digits k='range(1,51)' metric=euclidean,cosine backend=exact,faiss,annoy
   nearlab experiment=pick_k                        ours, or one in ./experiments
-  nearlab recall data.path=vectors.npy k=10 backend=faiss,annoy
+  nearlab recall data.path=vectors.npy k=10 backend=partition,faiss
   nearlab predict model=outputs/RUN/model.nearlab data.path=new.csv out=predictions.csv
   nearlab explain model=outputs/RUN/model.nearlab data.path=new.csv row=0
 
@@ -33,7 +33,7 @@ Keys take Hydra's syntax: a,b,c or range(1,51) or glob(*) sweeps one.
   metric          euclidean, manhattan, cosine, minkowski (with p), …
   scaling         auto, none, standard, …
   reduce          none, pca, …;  reduce.dims
-  backend         exact, faiss, annoy, or a file of yours in DIR/backend;  backend.KEY sets a parameter
+  backend         exact, partition, faiss, annoy, or yours in DIR/backend;  backend.KEY sets a parameter
   cv              auto, kfold, loo, time, …;  cv.folds, cv.repeats, seed
   score           auto, accuracy, roc_auc, rmse, …;  select: best, one_se
   experiment      quickstart, pick_k, …, or a .yaml file

@@ -123,7 +123,7 @@ class RecallConfig(PlanConfig):
     data: VectorDataConfig = field(default_factory=VectorDataConfig)
     k: Any = _axis(10)
     scaling: Any = _axis("none")
-    backend: dict[str, Any] = field(default_factory=lambda: {"name": ["faiss", "annoy"]})
+    backend: dict[str, Any] = field(default_factory=lambda: {"name": ["partition", "faiss", "annoy"]})
     seed: int = 0
 
 

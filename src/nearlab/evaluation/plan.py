@@ -79,6 +79,7 @@ class Search:
     scores: tuple[str, ...]  # the deciding one first
     listed: bool = True  # false for one that only serves a comparison
     tuned_on: int = 0  # given queries that tune the indexes, and so are not measured
+    is_optional: bool = False  # a point of a default recall curve, which ends once it is hopelessly slow
 
     def __len__(self) -> int:
         """Its configurations: every K of the first rule, then of the next."""
@@ -91,8 +92,8 @@ class Search:
         """Digests name stored results, so they are part of the run folder's format."""
         setup, (recipe, metric, p) = self.setup, self.setup.space
         space = [recipe.scaling, recipe.reduce, recipe.dims, metric, p]
-        extras = [self.tuned_on] * bool(self.tuned_on)
-        kind = setup.kind
+        extras = [self.tuned_on] * bool(self.tuned_on) + ["optional"] * self.is_optional
+        kind: Any = setup.kind
         code = [] if kind in BACKENDS.values() else [_code_of(kind)]
         return _digest([space, setup.backend, dict(setup.parameters + self.parameters), *details, *extras, *code])
 

@@ -78,7 +78,8 @@ def recommendation(record: Record) -> str:
 def context(record: Record) -> list[str]:
     """What the winner's score should be held against."""
     if not record.score:
-        return backend_verdicts(record)[1:]
+        cut = "Cut short, as the curve was already far slower than exact search: {}. Give these targets to try them."
+        return backend_verdicts(record)[1:] + [cut.format(points) for points in record.summary.cut_short]
     summary, best, lines = record.summary, record.best, []
     if reason := summary.score_reason:
         weighted = ", with balanced class weights" * (best.get("class_weight") == "balanced")

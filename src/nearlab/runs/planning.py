@@ -11,8 +11,13 @@ from nearlab.search import usual_name
 CURVE = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.999)
 
 
+def _has_default_curve(backend: BackendAxes) -> bool:
+    is_given = any(backend.parameters.get("effort", ())) or "target_recall" in backend.parameters
+    return backend.kind.has_knob() and not is_given
+
+
 def _with_curve(backend: BackendAxes) -> BackendAxes:
-    if not backend.kind.has_knob() or any(backend.parameters.get("effort", ())):
+    if not _has_default_curve(backend):
         return backend
     return replace(backend, parameters={"target_recall": CURVE, **backend.parameters})
 
@@ -39,6 +44,9 @@ def plan_run(settings: Settings, problem: Problem) -> Plan:
         axes = replace(axes, reduce=others, dims=axes.dims if set(others) != {"none"} else (None,))
     plan = make_plan(axes, dataset, problem.folds, scoring, settings.scheme.seed, in_full=True)
     plan.skipped += skipped
+    if scoring is None:
+        traced = {b.name for b in settings.axes.backend if _has_default_curve(b)}
+        plan.searches = [replace(search, is_optional=search.setup.backend in traced) for search in plan.searches]
     if problem.tuning_queries is not None:
         plan.searches = [replace(search, tuned_on=len(problem.tuning_queries)) for search in plan.searches]
     return plan

@@ -119,6 +119,7 @@ class Summary:
     balanced: BalancedRival | None = None
     confusion: Confusion | None = None
     residuals: Residuals | None = None
+    cut_short: list[str] = field(default_factory=list)  # points of recall curves that were not tried
 
 
 @dataclass(frozen=True)
@@ -145,5 +146,6 @@ def from_json(kind: type[Record], value: Any) -> Record:
     if get_origin(kind) is list:
         return [from_json(get_args(kind)[0], item) for item in value]  # type: ignore[return-value]
     if is_dataclass(kind):
-        return kind(**{name: from_json(hint, value[name]) for name, hint in get_type_hints(kind).items()})
+        hints = get_type_hints(kind).items()
+        return kind(**{name: from_json(hint, value[name]) for name, hint in hints if name in value})
     return value

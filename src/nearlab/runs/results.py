@@ -128,6 +128,18 @@ def collect(searches: list[Search], work: StoredWork) -> Results:
     )
 
 
+def without_cut_points(searches: list[Search], work: StoredWork) -> tuple[list[Search], list[str]]:
+    """The searches that were tried, and the curves that ended early."""
+    tried, cut = [], dict[str, list[str]]()
+    for search in searches:
+        if work.folder.load(search, 0).measures.is_cut:
+            curve = f"{search.setup} k={search.ks[-1]}"
+            cut.setdefault(curve, []).append(str(dict(search.parameters)["target_recall"]))
+        else:
+            tried.append(search)
+    return tried, [f"{curve} backend.target_recall={','.join(targets)}" for curve, targets in cut.items()]
+
+
 def pareto_front(table: pd.DataFrame, speed: str = "qps") -> Array:
     """Rows that no other beats in both recall and speed."""
     order = np.lexsort((-table["recall"].to_numpy(), -table[speed].to_numpy()))

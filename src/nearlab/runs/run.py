@@ -13,7 +13,7 @@ from nearlab.runs.folder import RunFolder, new_run_path
 from nearlab.runs.planning import plan_run
 from nearlab.runs.problem import Problem, load_problem
 from nearlab.runs.records import DataSummary
-from nearlab.runs.results import Results, collect, with_pareto_fronts
+from nearlab.runs.results import Results, collect, with_pareto_fronts, without_cut_points
 from nearlab.runs.settings import Settings
 from nearlab.runs.stored_work import StoredWork
 from nearlab.tables import write_table
@@ -71,9 +71,11 @@ class Run:
         problem, plan, work = self.problem, self.plan, self.work
         if problem.target is None:
             work.compute(list(units_of(plan.searches, 1)))
-            results = with_pareto_fronts(collect(work.finished(plan.searches), work))
+            tried, cut = without_cut_points(work.finished(plan.searches), work)
+            results = with_pareto_fronts(collect(tried, work))
             self._write_tables(results)
             best, summary = conclude_search(results, plan, work, self.settings)
+            summary = replace(summary, cut_short=cut)
         else:
             ranking = sweep(plan, work, problem.folds, len(problem.dataset))
             results = collect(work.finished(plan.searches), work)

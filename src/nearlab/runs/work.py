@@ -7,12 +7,13 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numba.core import event
 
 from nearlab.errors import InputError
 from nearlab.evaluation import Search, Trial, Unit
@@ -25,6 +26,7 @@ RECALL_SAMPLE = 5000  # queries of a fold whose distances are kept
 _MOST_KEPT = 2**26  # neighbours of one fold; more would cost as much to store as to find again
 _SINGLE_QUERIES = 16, 300
 _SHORTEST_TIMING = 0.004
+_HOPELESS, _WORTH_SAVING = 3, 0.1  # times the estimate for exact search; seconds for a batch
 _ONE_AT_A_TIME = threading.Lock()  # timings mean nothing if units share the cores
 
 
@@ -39,6 +41,7 @@ class Measures:
     threads: int | None = None
     depth: int | None = None  # that was searched and timed; in units of 0.1.0, always the last K
     keeps_ties: bool = False
+    is_cut: bool = False  # it was not tried, and these are the figures of the curve's last point
 
 
 class Result(NamedTuple):
@@ -137,6 +140,26 @@ def _search(trial: Trial, search: Search, problem: Problem, fold: int) -> Result
     return Result(measures, arrays, FoundPoints(*map(np.concatenate, zip(*kept, strict=True))) if kept else None)
 
 
+def _is_hopeless(trial: Trial, search: Search, result: Result) -> bool:
+    """More recall only takes longer, so no later point of this curve can beat exact search."""
+    index, n_queries = trial.retriever.index, len(trial.queries)
+    exact, shape = ExactIndex(index.metric, index.p), (index.n_rows_, index.n_features_in_)
+    fit, both = (exact.rough_seconds(*shape, count, search.ks[-1]) for count in (0, n_queries))
+    is_slow = n_queries / result.measures.qps > max(_HOPELESS * (both - fit) / thread_count(), _WORTH_SAVING)
+    return is_slow and result.measures.settings.get("index") != "exact"
+
+
+def _search_all(trial: Trial, unit: Unit, problem: Problem) -> Iterator[Result]:
+    ends: dict[tuple[int, ...], Result] = {}  # of the curves, by their K
+    for search in unit.searches:
+        if search.is_optional and (end := ends.get(search.ks)):
+            yield end._replace(measures=replace(end.measures, is_cut=True))
+            continue
+        yield (result := _search(trial, search, problem, unit.fold))
+        if search.is_optional and _is_hopeless(trial, search, result):
+            ends[search.ks] = result
+
+
 def perform(problem: Problem, unit: Unit, threads: int | None = None) -> Outcome:
     first = unit.searches[0]
     recipe, metric, p = first.setup.space
@@ -146,8 +169,11 @@ def perform(problem: Problem, unit: Unit, threads: int | None = None) -> Outcome
             _warm_up(kind, metric, p or 2)  # first, so that the limit sees every library
             with thread_limit(threads):
                 index = first.setup.index(first.parameters)
-                trial = Trial(*problem.split(unit.fold), recipe, index, Rule(), problem.tuning_queries)
-                return [_search(trial, search, problem, unit.fold) for search in unit.searches]
+                compiling: list[float] = []  # of kernels that only a large index uses
+                with event.install_timer("numba:compile", compiling.append):
+                    trial = Trial(*problem.split(unit.fold), recipe, index, Rule(), problem.tuning_queries)
+                trial.fit_seconds = max(trial.fit_seconds - sum(compiling), 0.0)
+                return list(_search_all(trial, unit, problem))
     except Exception as error:  # one setup must not take the others with it
         if isinstance(error, InputError):
             return str(error)
