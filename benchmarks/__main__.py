@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("exact", "estimators", "approximate", "reading")
+SUITES = ("exact", "estimators", "approximate", "partition", "reading")
 HELD_TO_AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "",
@@ -32,12 +32,13 @@ def best_environment(portable: bool) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--data", type=Path, help="folder with fashion.npz, glosses.npz, letter.csv, shuttle.csv")
+    parser.add_argument("--data", type=Path, help="folder with the files that docs/benchmarks.md lists")
     parser.add_argument("--suite", choices=SUITES, nargs="+", default=SUITES)
     parser.add_argument("--only", default="", help="a regular expression that cases must match")
     parser.add_argument("--quick", action="store_true", help="small cases only")
     parser.add_argument("--portable", action="store_true", help="hold every contender to AVX2")
     parser.add_argument("--checks", action="store_true", help="measure memory and Fashion-MNIST accuracy instead")
+    parser.add_argument("--curves", type=Path, help="draw recall against speed to this picture instead")
     options = parser.parse_args()
     if "NEARLAB_BENCHMARK" not in os.environ:  # the libraries read their settings when they load
         command = [sys.executable, "-m", "benchmarks", *sys.argv[1:]]
@@ -45,6 +46,9 @@ def main() -> int:
 
     if options.checks:
         import_module("benchmarks.estimators").checks(options.data)
+        return 0
+    if options.curves:
+        import_module("benchmarks.curves").main(options.data, options.only or "glosses|fashion", options.curves)
         return 0
     rows = []
     for suite in options.suite:

@@ -1,51 +1,19 @@
 """`FaissIndex` and `AnnoyIndex` with their defaults, against peers tuned by grid search on the very queries."""
 
 import itertools
-from collections.abc import Callable
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
-import annoy
-import faiss
 import numpy as np
 
 from benchmarks import datasets
 from benchmarks.harness import Cases, Row, against_fastest, case, timed
-from nearlab import AnnoyIndex, EffortRange, ExactIndex, FaissIndex
+from benchmarks.peers import Search, faiss_hnsw, hnswlib, one_by_one, plain_annoy, recall_of
+from nearlab import AnnoyIndex, EffortRange, FaissIndex
 from nearlab.search.tuning import least_effort
 
-Search = Callable[[np.ndarray, int, int], np.ndarray]  # (queries, k, effort) to ids
 N_QUERIES = 2_000
-
-
-def faiss_hnsw(X: np.ndarray, links: int) -> Search:
-    index = faiss.IndexHNSWFlat(X.shape[1], links)
-    index.add(X)
-    parameters = lru_cache(lambda effort: faiss.SearchParametersHNSW(efSearch=effort))
-    return lambda queries, k, effort: index.search(queries, k, params=parameters(effort))[1]
-
-
-def hnswlib(X: np.ndarray, links: int) -> Search:
-    import hnswlib
-
-    index = hnswlib.Index("l2", X.shape[1])
-    index.init_index(len(X), M=links, ef_construction=200)
-    index.add_items(X)
-
-    def search(queries: np.ndarray, k: int, effort: int) -> np.ndarray:
-        index.set_ef(effort)
-        return index.knn_query(queries, k)[0].astype(np.int64)
-
-    return search
-
-
-def plain_annoy(X: np.ndarray) -> Search:
-    forest = annoy.AnnoyIndex(X.shape[1], "euclidean")
-    for item, row in enumerate(X):
-        forest.add_item(item, row.tolist())
-    forest.build(AnnoyIndex().n_trees)
-    return lambda queries, k, effort: np.array([forest.get_nns_by_vector(q.tolist(), k, effort) for q in queries])
 
 
 @lru_cache(maxsize=1)
@@ -57,22 +25,6 @@ def built(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray, dict[str, Se
         peer = f"{label} M={links}"
         seconds[peer] = timed(lambda peer=peer, make=make, links=links: searches.update({peer: make(X, links)}))
     return X, queries[:N_QUERIES], searches, seconds
-
-
-def recall_of(X: np.ndarray, queries: np.ndarray, k: int) -> Callable[[np.ndarray], float]:
-    kth = ExactIndex().fit(X).search(queries, k)[0][:, -1]
-
-    def recall(ids: np.ndarray) -> float:
-        distances = [
-            np.linalg.norm(X[rows] - query.astype(float), axis=1) for query, rows in zip(queries, ids, strict=True)
-        ]
-        return float(np.mean((np.array(distances) <= kth[:, None] * (1 + 1e-9)) & (ids >= 0)))
-
-    return recall
-
-
-def one_by_one(search: Callable[[np.ndarray], object], queries: np.ndarray) -> float:
-    return timed(lambda: [search(queries[row : row + 1]) for row in range(500)]) / 500
 
 
 def measure_faiss(folder: Path, data: str, k: int, target: float, single: bool, must: float, name: str) -> Row:

@@ -1,12 +1,15 @@
 """Public data sets from a folder, and synthetic shapes."""
 
+import itertools
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import load_sample_images
 
 FILES = {"fashion": "fashion.npz", "glosses": "glosses.npz", "letter": "letter.csv", "shuttle": "shuttle.csv"}
+FILES |= {"tokens": "tokens.npz", "questions": "questions.npy", "shifted": "fashion.npz"}
 TARGETS = {"letter": "lettr", "shuttle": "Class"}
 
 
@@ -21,14 +24,33 @@ def labelled(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
         y = table.pop(TARGETS[name]).to_numpy(str)
         return np.ascontiguousarray(table, np.float32), y
     with np.load(folder / FILES[name]) as arrays:
-        return arrays["X"].astype(np.float32), arrays["y"]
+        return arrays["X"].astype(np.float32), arrays.get("y")
 
 
 def split(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Rows and queries: the last 10,000 rows, or the last fifth of a smaller set."""
-    X, _ = labelled(folder, name)
+    if name == "shifted":
+        return shifted(*split(folder, "fashion"))
+    X = patches() if name == "patches" else labelled(folder, name)[0]
     n_queries = min(10_000, len(X) // 5)
     return X[:-n_queries], X[-n_queries:]
+
+
+def patches() -> np.ndarray:
+    """Overlapping squares of 8 × 8 colour pixels, from scikit-learn's two photographs."""
+    rng, parts = np.random.default_rng(0), []
+    for image in load_sample_images().images:
+        windows = np.lib.stride_tricks.sliding_window_view(image, (8, 8, 3))[::2, ::2]
+        parts.append(windows.reshape(-1, 192))
+    return rng.permutation(np.concatenate(parts)).astype(np.float32)
+
+
+def shifted(X: np.ndarray, queries: np.ndarray, n_rows: int = 1_000_000) -> tuple[np.ndarray, np.ndarray]:
+    """Images of 28 × 28, each moved by up to two pixels."""
+    images, moves = X.astype(np.uint8).reshape(-1, 28, 28), list(itertools.product(range(-2, 3), repeat=2))
+    moves = sorted(moves, key=lambda move: np.hypot(*move))[: -(-n_rows // len(X))]
+    rows = np.concatenate([np.roll(images, move, (1, 2)) for move in moves]).reshape(-1, 784)
+    return rows[np.random.default_rng(0).permutation(len(rows))[:n_rows]].astype(np.float32), queries
 
 
 def synthetic(shape: str, n: int, dims: int, n_queries: int, dtype: str) -> tuple[np.ndarray, np.ndarray]:
