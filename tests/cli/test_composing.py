@@ -40,7 +40,7 @@ def test_each_group_has_a_file_for_each_of_the_librarys_options(composed):
         assert {path.stem for path in (HOME / "conf" / group).iterdir()} == set(names)
     assert [pick(run, "data.name") for run in composed("data=glob(*)")] == sorted(TASKS)
     (run,) = composed("metric=glob(*)", "backend=glob(*,exclude=faiss)")
-    assert pick(run, "metric", "backend.name") == (list(METRICS), ["exact", "annoy"])
+    assert pick(run, "metric", "backend.name") == (list(METRICS), ["exact", "annoy", "partition"])
 
 
 @pytest.mark.parametrize(
