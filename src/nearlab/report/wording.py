@@ -206,7 +206,7 @@ def cautions(record: Record) -> list[str]:
     if (fell_back := record.table["index"] == "exact").any():
         backends = " and ".join(record.table["backend"][fell_back].unique())
         lines.append(
-            f"Where index is 'exact', {backends} could not be shown to reach its recall, so exact search answered."
+            f"At index 'exact' in results.csv, {backends} could not be shown to reach its recall, and searched exactly."
         )
     if record.table["refilled"].any():
         lines.append("Some approximate answers came back short and were completed exactly; see the refilled column.")
