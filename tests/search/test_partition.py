@@ -62,6 +62,17 @@ def test_other_metrics_are_tuned_too(metric):
     assert "partitions" in index.settings(10)["index"]
 
 
+@pytest.mark.parametrize("p", [1, 2, 3, np.inf])
+@pytest.mark.parametrize("column", [0, -1], ids=["varied", "constant"])
+def test_one_extreme_value_in_a_query_costs_no_recall(p, column):
+    rows = np.column_stack([X[:3000, :20], np.zeros(3000)])
+    index = PartitionIndex(p=p, effort=1500).fit(rows)
+    for size in (3, 30, 300, 3000):
+        queries = np.column_stack([QUERIES[:40, :20], np.zeros(40)])
+        queries[:, column] += size
+        assert recall(index.search(queries, 10)[0], cdist(queries, rows, "minkowski", p=p)) >= 0.95
+
+
 @pytest.mark.parametrize("jitter", [0, 0.01])
 def test_recall_holds_when_rows_have_twins(jitter):
     rows = np.repeat(X[:9000], 3, axis=0) + jitter * np.random.default_rng(0).normal(size=(27_000, 48))

@@ -7,7 +7,7 @@ from nearlab.search.kernels.distance import Geometry
 from nearlab.typing import Array
 
 BUCKETS = 64  # of centres; the number of centres is padded to a multiple of it
-NEAREST, SPREAD, MARGIN, ERROR, LOST = range(5)  # figures of a query
+NEAREST, SPREAD, MARGIN, ERROR, LOST, BLUR = range(6)  # figures of a query
 BY_ROW_CODES, BY_QUERY_CODES, BY_LOSS, FIXED = range(4)  # terms of a partition's noise
 
 
@@ -37,8 +37,8 @@ class Slots(NamedTuple):
     """The queries in progress."""
 
     words: Array  # (slots, padded words + 4) int32: the codes, and last the terms of a tile
-    # (slots, 5) the distance to the nearest centre, and its spread; the deviations in a margin; the squares of the
-    # rounding error and of the length that the axes lose
+    # (slots, 6) the distance to the nearest centre, and its spread; the deviations in a margin; the squares of the
+    # rounding error and of the length that the axes lose; and how far coding has moved the query
     figures: Array
     to_centres: Array  # (slots, padded partitions) float32
     wanted: Array  # (slots, padded partitions / 64) int64: a bit for each partition of this round,

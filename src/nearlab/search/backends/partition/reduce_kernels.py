@@ -45,6 +45,7 @@ class Tile(NamedTuple):
     biases: Array  # the same memory as int32
     distances: Array  # (HEIGHT, PANEL) float32
     masks: Array  # (HEIGHT,)
+    errors: Array  # (HEIGHT, 2) of rounding, and the excess that was clipped
 
 
 @routine
@@ -69,13 +70,13 @@ def words_in(dims: int, itemsize: int) -> int:
 @routine
 def encode_query(
     geometry: Geometry, coding: Coding, rows: Rows, row: int, is_query: bool, tile: Tile, line: int, scratch: Array
-) -> float:
-    """Put a row into a line of the tile, overwriting the start of the next. Returns its rounding error."""
+) -> None:
+    """Put a row into a line of the tile, overwriting the start of the next."""
     words = tile.words[line * words_in(geometry.dims, coding.itemsize) :]
-    size, step, error, _, code_sum = encode(geometry, coding, rows, row, is_query, line >= 0, words, scratch)
+    size, step, error, excess, code_sum = encode(geometry, coding, rows, row, is_query, line >= 0, words, scratch)
     tile.terms[line, SIZE], tile.terms[line, STEP], tile.terms[line, REACH] = size, step, np.nan
     tile.biases[line, BIAS] = -128 * np.int64(code_sum) if coding.norm == EUCLIDEAN and coding.itemsize == 1 else 0
-    return error
+    tile.errors[line, 0], tile.errors[line, 1] = error, excess / coding.unit
 
 
 @routine

@@ -47,7 +47,9 @@ def new_tile(dims: int) -> Tile:
     words = aligned((tile.HEIGHT * padded(dims),), np.int32)
     words.fill(0)
     distances = aligned((tile.HEIGHT, tile.PANEL), np.float32)
-    return Tile(words, terms, terms.view(np.int32), distances, np.zeros(tile.HEIGHT, np.int64))
+    return Tile(
+        words, terms, terms.view(np.int32), distances, np.zeros(tile.HEIGHT, np.int64), np.zeros((tile.HEIGHT, 2))
+    )
 
 
 @serial_blas()

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from nearlab.search.backends.partition.records import (
+    BLUR,
     BUCKETS,
     ERROR,
     LOST,
@@ -39,11 +40,12 @@ from nearlab.search.kernels.selection import (
     Pool,
     bound_kth,
 )
-from nearlab.search.kernels.tile import PANEL
+from nearlab.search.kernels.tile import EUCLIDEAN, PANEL
 from nearlab.typing import Array
 
 _WEIGHT_OF_KTH = 0.6  # w: at 1 it misses queries with no near centre, and at 0 those in the void around one
 _USUAL_SPREADS, _LONGER_REACH = 1.25, 0.08
+_MOST_BLUR = 0.05  # of the distance to the nearest centre, both squared under the 2-norm
 
 
 @inlined
@@ -85,16 +87,16 @@ def route(partitions: Partitions, slots: Slots, top: int, count: int, tile: Tile
     vectors, n_words = Rows(slots.as_bytes, 4, geometry.dims), words_in(geometry.dims, row_coding.itemsize)
     for turn in range(1 if coding.itemsize == row_coding.itemsize else 2):
         for line in range(count):
-            error = encode_query(
-                geometry, coding if turn else row_coding, vectors, line, TRUE, tile, line, slots.scratch
-            )
+            projection_error = tile.errors[line, 0] if coding.norm == EUCLIDEAN else 0.0
+            encode_query(geometry, coding if turn else row_coding, vectors, line, TRUE, tile, line, slots.scratch)
             if not turn:
                 words = slots.words[top + line]
                 for word in range(0, n_words, WIDTH):
                     copy_words(tile.words, line * n_words + word, words, word)
                 for term in range(4):
                     words[len(words) - 4 + term] = tile.biases[line, term]
-                slots.figures[top + line, ERROR] = error * error
+                slots.figures[top + line, ERROR] = tile.errors[line, 0] ** 2 + projection_error**2
+                slots.figures[top + line, BLUR] = projection_error**2 + tile.errors[line, 1]
     for panel in range(len(partitions.centres.words)):
         compare(
             coding, coding.itemsize, count, words_in(geometry.dims, coding.itemsize), tile, partitions.centres, panel
@@ -146,7 +148,9 @@ def want_the_rest(partitions: Partitions, effort: Effort, slots: Slots, slot: in
     for group in range(len(wanted)):
         visited[group] = wanted[group]
     within = effort.reach * scale_of_reach(pool.limit[slot], slots.figures[slot, NEAREST], slots.figures[slot, SPREAD])
-    if _want(partitions, slots, slot, within) <= effort.most_rows:
+    # One extreme value can be clipped, or make the codes of the others coarse. The search was then for another point.
+    is_blurred = slots.figures[slot, BLUR] > _MOST_BLUR * max(slots.figures[slot, NEAREST], slots.figures[slot, SPREAD])
+    if not is_blurred and _want(partitions, slots, slot, within) <= effort.most_rows:
         return True
     for group in range(len(wanted)):
         wanted[group] = 0

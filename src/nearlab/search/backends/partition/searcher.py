@@ -56,7 +56,7 @@ class Searcher:
         vectors = np.zeros(tile.HEIGHT * padded(dims), np.float32)
         slots = Slots(
             words=aligned((n_slots, -(-(n_words + 4) // WIDTH) * WIDTH), np.int32),
-            figures=np.empty((n_slots, 5)),
+            figures=np.empty((n_slots, 6)),
             to_centres=aligned((n_slots, self._n_centres), np.float32),
             wanted=np.empty((n_slots, n_groups), np.int64),
             visited=np.empty((n_slots, n_groups), np.int64),
