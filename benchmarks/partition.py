@@ -1,7 +1,10 @@
 """`PartitionIndex` with its defaults, against peers at the least effort for the same recall on the very queries."""
 
+import math
 import sys
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from importlib.util import find_spec
@@ -42,23 +45,36 @@ class Contest:
         self.recall = cache(lambda kind, k, n: peers.recall_of(self.X, self.queries[kind][:n], k))
         self.rivals = cache(self._rivals)
 
-    def _least(self, name: str, kind: str, k: int, n: int | None, target: float, efforts: EffortRange) -> int | None:
-        search, queries, recall = self.searches[name], self.queries[kind][:n], self.recall(kind, k, n)
-        return least_effort(lambda effort: recall(search(queries, k, effort)) >= target, efforts)
+    def _least(self, name: str, kind: str, k: int, n: int | None, target: float, efforts: EffortRange, limit=math.inf):
+        """The least effort and its time. A peer is dropped once it takes `limit` seconds and still falls short."""
+        search, queries, recall, seconds = self.searches[name], self.queries[kind][:n], self.recall(kind, k, n), {}
+
+        def reaches(effort: int) -> bool:
+            start, found = time.perf_counter(), search(queries, k, effort)
+            seconds[effort] = time.perf_counter() - start
+            if not (is_reached := recall(found) >= target) and seconds[effort] > limit:
+                raise TimeoutError
+            return is_reached
+
+        with suppress(TimeoutError):
+            effort = least_effort(reaches, efforts)
+            return effort, seconds.get(effort)
+        return None, None
 
     def _rivals(self, kind: str, k: int, target: float) -> dict[str, Callable[[np.ndarray], object]]:
         """The peers that come near the best, each at its least effort."""
         rough, seconds = {}, {}
-        for name, search in self.searches.items():
-            least = 1 if name == "ScaNN" else k
-            if effort := self._least(name, kind, k, SAMPLE, target, EffortRange(least, 2 * k, 2048, 1.15)):
-                rough[name] = EffortRange(least, effort, 4096, 1.03, 1.1)
-                seconds[name] = min(timed(partial(search, self.queries[kind][:SAMPLE], k, effort)) for _ in range(2))
+        for name in self.searches:
+            efforts = EffortRange(1 if name == "ScaNN" else k, 2 * k, 4096, 1.15)
+            limit = 2 * HOPELESS * min(seconds.values(), default=math.inf)
+            effort, taken = self._least(name, kind, k, SAMPLE, target, efforts, limit)
+            if effort:
+                rough[name], seconds[name] = EffortRange(efforts.least, effort, 8192, 1.03, 1.1), taken
         print(
             f"  {kind}, k={k}, {target:.3f}:", {n: f"{SAMPLE / s:,.0f}/s" for n, s in seconds.items()}, file=sys.stderr
         )
         near = [name for name in rough if seconds[name] < HOPELESS * min(seconds.values())]
-        efforts = {name: self._least(name, kind, k, None, target, rough[name]) for name in near}
+        efforts = {name: self._least(name, kind, k, None, target, rough[name])[0] for name in near}
         return {name: partial(self.searches[name], k=k, effort=effort) for name, effort in efforts.items() if effort}
 
 
