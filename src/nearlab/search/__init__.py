@@ -13,7 +13,7 @@ from nearlab.search.parameters import DEFAULT_RECALL, UnsupportedError
 from nearlab.search.persistence import OtherRowsError
 from nearlab.search.projection import Projection
 from nearlab.search.recall import query_recall
-from nearlab.search.registry import BACKENDS, REFERENCE, backend_name, new_index
+from nearlab.search.registry import BACKENDS, backend_name, new_index
 from nearlab.search.rounding import differ_by_rounding
 from nearlab.search.space import distances_to
 from nearlab.search.threads import in_pieces, thread_count, thread_limit
@@ -23,7 +23,6 @@ __all__ = [
     "DEFAULT_RECALL",
     "LARGEST_VALUE",
     "METRICS",
-    "REFERENCE",
     "TIE_TOLERANCE",
     "Duplicates",
     "ExactIndex",

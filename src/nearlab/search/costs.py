@@ -91,7 +91,7 @@ def partitions_may_pay(costs: Costs) -> bool:
     return costs.n_points >= _FEWEST_PARTITIONED and costs.dims > _THICKEST_TREE
 
 
-def rows_worth_scanning(costs: Costs, k: int, dims: int, n_centres: int) -> int:
+def rows_worth_scanning(costs: Costs, dims: int, n_centres: int) -> int:
     """The rows of partitions, in `dims` dimensions, that cost a query of a batch as much as exact search does."""
     exact = costs.n_points * (7e-11 + costs.dims * CODE_PRODUCT * costs.slowdown)
     row = 1.2e-10 + dims * CODE_PRODUCT * costs.slowdown

@@ -19,7 +19,6 @@ BACKENDS: dict[str, type[NeighborIndex]] = {
     "faiss": FaissIndex,
     "annoy": AnnoyIndex,
 }
-REFERENCE = "exact"  # the backend that recall is measured against
 _UNSET = {"metric": "minkowski", "p": 2, "metric_params": None, "algorithm": "auto", "leaf_size": None, "n_jobs": -1}
 _OF_THE_METRIC = {"metric", "p"}
 

@@ -108,19 +108,19 @@ class PartitionIndex(NeighborIndex):
         self._sizes, self._spreads = membership.sizes, membership.spreads
         self._efforts: dict[tuple[int, int], Effort] = {}
 
-    def _most_rows(self, k: int) -> int:
+    def _most_rows(self) -> int:
         """Those that cost as much to scan as exact search does."""
         reducer = self._searcher.reducer
-        return costs.rows_worth_scanning(self.space_.costs, k, reducer.dims, len(self._sizes))
+        return costs.rows_worth_scanning(self.space_.costs, reducer.dims, len(self._sizes))
 
     def find_neighbors(self, queries: Array, answer: Answer, effort: int, threads: int, hidden: Array | None) -> None:
         key = answer.k, effort
         if (planned := self._efforts.get(key)) is None:
-            planned = self._efforts[key] = self._curves.plan(*key, self._sizes, self._most_rows(answer.k))
+            planned = self._efforts[key] = self._curves.plan(*key, self._sizes, self._most_rows())
         self._searcher.search(queries, answer, planned, threads, hidden)
 
     def effort_range(self, k: int) -> EffortRange:
-        most = max(round(costs.WORTH_APPROXIMATING * self._most_rows(k)), 1)
+        most = max(round(costs.WORTH_APPROXIMATING * self._most_rows()), 1)
         return EffortRange(min(tile.PANEL, most), self._curves.guess(k, self.target_recall), most, 1.04, 1.15)
 
     def describe_structure(self) -> dict[str, Any]:
