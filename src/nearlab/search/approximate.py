@@ -44,8 +44,9 @@ class Approximation:
         self.efforts: dict[tuple[int, float], int] = {}  # by k and target
         self._tuner, self._lock = probes and Tuner(engine, probes), threading.Lock()
         self._has_knob, self._verifies_itself = backend.has_knob(), backend.verifies_itself()
-        is_own = backend.holds_on_other_queries and probes is not None and probes.groups.size
-        kinds = made_up_probes(probes, backend.random_state) if probes and is_own else []
+        kinds = []
+        if backend.holds_on_other_queries and probes and probes.groups.size:  # given queries have no groups
+            kinds = made_up_probes(probes, backend.random_state)
         self._unlike = [Tuner(engine, kind, most_short=1) for kind in kinds]  # the hardest may go to exact search
         self._hidden = probes.hidden if probes else np.empty(0, np.int64)
         self._built: Array | None = None  # the points that the backend has, if not all
