@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.kernels.distance import Geometry, Rows, embed
-from nearlab.search.kernels.jit import inlined, kernel
+from nearlab.search.kernels.jit import FALSE, inlined, kernel
 from nearlab.search.kernels.lanes import (
     WIDTH,
     largest,
@@ -122,7 +122,7 @@ def encode_panels(
             for lane in range(base, base + GROUP):
                 row, own = panels.first_row[panel] + lane, words[lane - base]
                 size, step, error, excess, _ = encode(
-                    geometry, coding, rows, min(row, last_row), row < 0, row < 0, own, scratch
+                    geometry, coding, rows, min(row, last_row), FALSE, FALSE, own, scratch
                 )
                 terms[SIZE, lane], terms[STEP, lane] = size, step
                 terms[REACH, lane] = error if row <= last_row else math.nan  # padding never passes
@@ -155,7 +155,7 @@ def locate(geometry: Geometry, rows: Rows, centre: Array, sample: Array, scratch
     n_rows, point = len(rows.data) // (rows.dims * rows.itemsize), scratch[0]
     for measuring in range(2):
         for pick in range(SAMPLE):
-            embed(geometry, rows, pick * 31 % SAMPLE * n_rows // SAMPLE, pick < 0, scratch)
+            embed(geometry, rows, pick * 31 % SAMPLE * n_rows // SAMPLE, FALSE, scratch)
             store(point, geometry.dims, splat(0.0))
             peaks = splat(0.0)
             for start in range(0, geometry.dims, WIDTH):

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearlab.search.kernels.codes import Coding, Panels, encode
 from nearlab.search.kernels.distance import Geometry, Rows
-from nearlab.search.kernels.jit import inlined, kernel
+from nearlab.search.kernels.jit import TRUE, inlined, kernel
 from nearlab.search.kernels.lanes import lowest_bit
 from nearlab.search.kernels.selection import (
     DUE,
@@ -81,7 +81,7 @@ def scan(
         for slot in range(size):
             open_slot(pool, slot, answer, base + slot)
             norm, step, error, excess, code_sum = encode(
-                geometry, coding, queries, base + slot, slot >= 0, slot >= 0, block.codes, pool.vectors
+                geometry, coding, queries, base + slot, TRUE, TRUE, block.codes, pool.vectors
             )
             for word in range(n_words):
                 block.words[slot, word] = block.codes[word]

@@ -10,7 +10,7 @@ import numpy as np
 
 from nearlab.search.kernels.codes import Coding, Panels, encode
 from nearlab.search.kernels.distance import Geometry, Rows, embed
-from nearlab.search.kernels.jit import inlined, kernel, routine
+from nearlab.search.kernels.jit import TRUE, inlined, kernel, routine
 from nearlab.search.kernels.lanes import WIDTH, load, splat, total
 from nearlab.search.kernels.tile import (
     BIAS,
@@ -73,7 +73,7 @@ def encode_query(
 ) -> None:
     """Put a row into a line of the tile, overwriting the start of the next."""
     words = tile.words[line * words_in(geometry.dims, coding.itemsize) :]
-    size, step, error, excess, code_sum = encode(geometry, coding, rows, row, is_query, line >= 0, words, scratch)
+    size, step, error, excess, code_sum = encode(geometry, coding, rows, row, is_query, TRUE, words, scratch)
     tile.terms[line, SIZE], tile.terms[line, STEP], tile.terms[line, REACH] = size, step, np.nan
     tile.biases[line, BIAS] = -128 * np.int64(code_sum) if coding.norm == EUCLIDEAN and coding.itemsize == 1 else 0
     tile.errors[line, 0], tile.errors[line, 1] = error, excess / coding.unit
