@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.harness import Cases, Row, against_fastest, case, timed
-from benchmarks.peers import Search, faiss_hnsw, hnswlib, one_by_one, plain_annoy, recall_of
+from benchmarks.harness import Cases, Row, against_fastest, case, race_in_batches, timed
+from benchmarks.peers import Search, faiss_hnsw, hnswlib, plain_annoy, recall_of
 from nearlab import AnnoyIndex, EffortRange, FaissIndex
 from nearlab.search.tuning import least_effort
 
@@ -40,14 +40,10 @@ def measure_faiss(folder: Path, data: str, k: int, target: float, single: bool, 
         if effort is None:
             continue
         searches[peer] = partial(search, k=k, effort=effort)
-    timers = {
-        label: partial(one_by_one, search, queries) if single else partial(timed, partial(search, queries))
-        for label, search in searches.items()
-    }
     settings = index.settings(k)
-    return against_fastest(
-        name, timers, must, f"recall {reached:.3f}, {settings['index']}, effort {settings['effort']}", 5
-    )
+    note = f"recall {reached:.3f}, {settings['index']}, effort {settings['effort']}"
+    queries, batch = (queries[:500], 1) if single else (queries, len(queries))
+    return race_in_batches(name, searches, queries, batch, must, note, 5)
 
 
 def measure_build(folder: Path, data: str, name: str) -> Row:

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
 from benchmarks import datasets
-from benchmarks.harness import timed
-from benchmarks.partition import Contest, contest, in_batches
+from benchmarks.harness import in_batches, timed
+from benchmarks.partition import Contest, contest
 
 K = 10
 TARGETS = (0.8, 0.9, 0.95, 0.98, 0.99)

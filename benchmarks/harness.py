@@ -3,8 +3,9 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 Timer = Callable[[], float]
 
@@ -71,3 +72,16 @@ def against_fastest(name: str, timers: dict[str, Timer], must: float, note: str 
     ours = seconds.pop("nearlab")
     peer = min(seconds, key=seconds.__getitem__)
     return Row(name, ours, peer, seconds[peer], must, note)
+
+
+def in_batches(search: Callable[[Any], object], queries: Any, size: int) -> float:
+    return timed(lambda: [search(queries[start : start + size]) for start in range(0, len(queries), size)])
+
+
+def race_in_batches(
+    name: str, searches: dict[str, Any], queries: Any, size: int, must: float, note: str, rounds: int = 3
+) -> Row:
+    """The row has the time of one batch. The race sees that of all, or it would repeat them as too brief."""
+    timers = {label: partial(in_batches, search, queries, size) for label, search in searches.items()}
+    row, n_batches = against_fastest(name, timers, must, note, rounds), -(-len(queries) // size)
+    return replace(row, ours=row.ours / n_batches, theirs=row.theirs / n_batches)

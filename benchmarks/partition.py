@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import datasets, peers
-from benchmarks.harness import Cases, Row, against_fastest, case, timed
+from benchmarks.harness import Cases, Row, case, race_in_batches, timed
 from nearlab import EffortRange, PartitionIndex
 from nearlab.search.tuning import least_effort
 
@@ -90,10 +89,6 @@ def contest(folder: Path, data: str) -> Contest:
     return holder[0]
 
 
-def in_batches(search: Callable[[np.ndarray], object], queries: np.ndarray, size: int) -> float:
-    return timed(lambda: [search(queries[start : start + size]) for start in range(0, len(queries), size)])
-
-
 def measure(folder: Path, data: str, kind: str, k: int, target: float, batch: int, must: float, name: str) -> Row:
     entry = contest(folder, data)
     index, queries = entry.index.set_params(target_recall=target), entry.queries[kind]
@@ -103,9 +98,7 @@ def measure(folder: Path, data: str, kind: str, k: int, target: float, batch: in
     searches = {"nearlab": partial(index.search, k=k)} | entry.rivals(kind, k, asked)
     note = f"both at recall {reached:.3f}" if asked == reached else "exact search, against the peer at the target"
     queries = queries[: 2000 if batch == 1 else None]
-    timers = {label: partial(in_batches, search, queries, batch) for label, search in searches.items()}
-    row, n_batches = against_fastest(name, timers, must, note), -(-len(queries) // batch)
-    return replace(row, ours=row.ours / n_batches, theirs=row.theirs / n_batches)
+    return race_in_batches(name, searches, queries, batch, must, note)
 
 
 def measure_build(folder: Path, data: str, name: str) -> Row:

@@ -8,7 +8,6 @@ import annoy
 import faiss
 import numpy as np
 
-from benchmarks.harness import timed
 from nearlab import AnnoyIndex, ExactIndex
 
 Search = Callable[[np.ndarray, int, int], np.ndarray]  # (queries, k, effort) to ids
@@ -81,7 +80,3 @@ def recall_of(X: np.ndarray, queries: np.ndarray, k: int) -> Callable[[np.ndarra
         return float(is_true.sum() + (distances <= true_distances[query, -1] * (1 + 1e-9)).sum()) / ids.size
 
     return recall
-
-
-def one_by_one(search: Callable[[np.ndarray], object], queries: np.ndarray) -> float:
-    return timed(lambda: [search(queries[row : row + 1]) for row in range(500)]) / 500
