@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search.backends.partition.clustering import nearest_centres
+from nearlab.search.backends.partition.clustering import distances_to_centres, nearest_centres
+from nearlab.search.backends.partition.layout import Membership
 from nearlab.search.backends.partition.records import BUCKETS, Effort
 from nearlab.search.backends.partition.route_kernels import scale_of_reach
 from nearlab.typing import Array
@@ -17,6 +18,11 @@ _REACHES = np.geomspace(0.1, 100, 1400)
 _FIRST_ROUND = 0.33  # of the effort
 _OUTSIDE_MARGIN = 1.8  # the chance that the k-th is, for each share of the neighbours that is out of reach
 _OUT_OF_REACH = 0.75  # of the neighbours that may be missed; the margin loses the others
+
+
+def _first_round(effort: float | Array, sizes: Array) -> Array:
+    """Its number of partitions."""
+    return np.clip(np.rint(_FIRST_ROUND * effort / sizes.mean()), 1, BUCKETS)
 
 
 class Curves(NamedTuple):
@@ -36,10 +42,10 @@ class Curves(NamedTuple):
     def plan(self, k: int, effort: int, sizes: Array, most_rows: int) -> Effort:
         reach = self._at(k, [np.interp(effort, rows, _REACHES, right=1e30) for rows in self.rows])
         missed = self._at(k, [np.interp(effort, rows, missed, right=0) for rows, missed in zip(*self, strict=True)])
-        first = min(max(round(_FIRST_ROUND * effort / sizes.mean()), 1), BUCKETS)
+        first = int(_first_round(effort, sizes))
         deviations = NormalDist().inv_cdf(1 - min(max(_OUTSIDE_MARGIN * missed, 1e-7), 0.4))
         depth = max(k, USUAL_KS[0])
-        return Effort(depth, first, reach, deviations, 3 * depth + 20, max(most_rows, 4 * effort))
+        return Effort(depth, first, reach, deviations, 3 * depth + 20, effort, max(most_rows, 4 * effort))
 
 
 class Examples(NamedTuple):
@@ -51,24 +57,31 @@ class Examples(NamedTuple):
     homes: Array  # (probes, neighbours, 2) partitions
 
 
-def measure_curves(examples: Examples, centres: Array, sizes: Array, spreads: Array, p: float, threads: int) -> Curves:
+def measure_curves(examples: Examples, centres: Array, membership: Membership, p: float, threads: int) -> Curves:
     probes, lost, distances, homes = examples
     if not distances.size:  # centres stand in for queries, and the nearest other centre for their neighbours
         stand_ins = nearest_centres(centres, centres, 2, p, threads)
         probes, lost, distances = centres, np.zeros(len(centres)), stand_ins.distances[:, -1:]
         homes = stand_ins.ids[:, -1:, None]
     power, everyone = 2 if p == 2 else 1, np.arange(len(probes))[:, None]
-    _, ascending, order, _ = nearest_centres(centres, probes, len(centres), p, threads)
-    to_centres = np.empty_like(ascending)
-    to_centres[everyone, order] = ascending**power
-    nearest, curves = ascending[:, 0] ** power, []
+    to_centres, curves = distances_to_centres(centres, probes, p, threads) + membership.handicaps, []
+    order = np.argsort(to_centres, axis=1)
+    nearest, spreads = to_centres.min(axis=1), (membership.spreads + membership.handicaps)[order[:, 0]]
+    weights, leading = np.tile(membership.sizes / len(probes), len(probes)), order[:, :BUCKETS]
+
+    def rows_at(steps: Array) -> Array:
+        return np.bincount(steps.ravel(), weights, len(_REACHES)).cumsum()
+
     for k in USUAL_KS:
         kth = np.maximum(distances[:, :k][:, -1] ** power - lost / 2, 0)
-        scales = [scale_of_reach(*map(float, each)) for each in zip(kth, nearest, spreads[order[:, 0]], strict=True)]
+        scales = [scale_of_reach(*map(float, each)) for each in zip(kth, nearest, spreads, strict=True)]
         reaches = to_centres / np.maximum(scales, 1e-30)[:, None]
         steps = np.log(np.maximum(reaches / _REACHES[0], 1)) / np.log(_REACHES[1] / _REACHES[0])
-        steps = np.minimum(np.ceil(steps), len(_REACHES) - 1).astype(np.int64)
+        steps = np.minimum(np.ceil(steps), len(_REACHES) - 1).astype(np.int64)  # from which a partition is visited
+        in_first_round = np.searchsorted(
+            _first_round(rows_at(steps), membership.sizes), np.arange(leading.shape[1]) + 1
+        )
+        steps[everyone, leading] = np.minimum(steps[everyone, leading], in_first_round)
         needed = steps[everyone[:, :, None], homes[:, :k]].min(axis=2).ravel()
-        rows = np.bincount(steps.ravel(), np.tile(sizes / len(probes), len(probes)), len(_REACHES))
-        curves.append([rows.cumsum(), 1 - np.bincount(needed, minlength=len(_REACHES)).cumsum() / (len(needed) + 1)])
+        curves.append([rows_at(steps), 1 - np.bincount(needed, minlength=len(_REACHES)).cumsum() / (len(needed) + 1)])
     return Curves(*np.swapaxes(curves, 0, 1))

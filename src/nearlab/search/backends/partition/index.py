@@ -87,25 +87,25 @@ class PartitionIndex(NeighborIndex):
         reducer = make_reducer(space, axes)
 
         def reduce(points: Array) -> Array:
-            blocks = np.array_split(points, 1 + len(points) // _BLOCK_ROWS)
-            return np.concatenate([reduced(space, reducer, space.points[b], False, threads)[0] for b in blocks])
+            return reduced(space, reducer, space.points, False, threads, points)[0]
 
         probes, lost = reduced(space, reducer, queries, True, threads)
         examples = probes, reduce(neighbors[:, :_PLANNING_DEPTH].ravel()).reshape(shape)
-        centres, copies_all = cluster(reduce(learners), len(space), *examples, p, threads)
+        clustering = cluster(reduce(learners), len(space), *examples, p, threads)
+        centres = clustering.centres
         assign, blocks = Assigner(centres, p), np.array_split(space.points, 1 + len(space) // (4 * _BLOCK_ROWS))
         parts = [assign(reduced(space, reducer, block, False, threads)[0], threads) for block in blocks]
         homes = Homes(*map(np.concatenate, zip(*parts, strict=True)))
-        membership = choose_members(homes, len(centres), copies_all)
+        membership = choose_members(homes, clustering)
         self._use(reducer, axes, centres, membership, threads)
         distances = space.embedded_distances(distances) / reducer.coding.unit
         known = Examples(probes, lost, distances, membership.homes(neighbors))
-        self._curves = measure_curves(known, centres, membership.sizes, membership.spreads, p, threads)
+        self._curves = measure_curves(known, centres, membership, p, threads)
 
     def _use(self, reducer: Reducer, axes: Axes, centres: Array, membership: Membership, threads: int) -> None:
         partitions = lay_out(self.space_, reducer, centres, membership, axes.lost_noise, threads)
         self._searcher, self._axes, self._centres = Searcher(self.space_, reducer, partitions), axes, centres
-        self._sizes, self._spreads = membership.sizes, membership.spreads
+        self._sizes, self._spreads, self._handicaps = membership.sizes, membership.spreads, membership.handicaps
         self._efforts: dict[tuple[int, int], Effort] = {}
 
     def _most_rows(self) -> int:
@@ -140,7 +140,12 @@ class PartitionIndex(NeighborIndex):
         partitions = self._searcher.partitions
         members = partitions.members[~np.isnan(partitions.rows.terms[:, tile.REACH])]
         figures = self._axes.lost_noise, self._axes.are_fine
-        arrays = {"axes": self._axes.matrix, "centres": self._centres, "spreads": self._spreads}
+        arrays = {
+            "axes": self._axes.matrix,
+            "centres": self._centres,
+            "spreads": self._spreads,
+            "handicaps": self._handicaps,
+        }
         return pack(**arrays, **self._curves._asdict(), sizes=self._sizes, members=members, figures=figures)
 
     def deserialize(self, data: bytes) -> None:
@@ -148,6 +153,6 @@ class PartitionIndex(NeighborIndex):
         (lost_noise, are_fine), self._curves = parts["figures"].tolist(), Curves(parts["rows"], parts["missed"])
         axes, membership = (
             Axes(parts["axes"], lost_noise, bool(are_fine)),
-            Membership(parts["sizes"], parts["members"], parts["spreads"]),
+            Membership(parts["sizes"], parts["members"], parts["spreads"], parts["handicaps"]),
         )
         self._use(make_reducer(self.space_, axes), axes, parts["centres"], membership, thread_count(self.n_jobs))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.arrays import aligned, padded
-from nearlab.search.backends.partition.clustering import Homes
+from nearlab.search.backends.partition.clustering import Clustering, Homes, handicaps_for
 from nearlab.search.backends.partition.records import (
     BUCKETS,
     BY_LOSS,
@@ -37,6 +37,7 @@ class Membership(NamedTuple):
     sizes: Array  # of each partition
     members: Array  # (entries, 2) int32, partition by partition: a point, and its other partition or else this one
     spreads: Array  # of each partition: the mean distance of its own rows from its centre, squared under the 2-norm
+    handicaps: Array  # what routing adds to the distance from each centre
 
     def homes(self, points: Array) -> Array:
         """The two partitions of each of these points."""
@@ -46,9 +47,10 @@ class Membership(NamedTuple):
         return homes[points]
 
 
-def choose_members(homes: Homes, n_partitions: int, copies_all: bool) -> Membership:
+def choose_members(homes: Homes, clustering: Clustering) -> Membership:
     """Whole panels are scanned. So copies fill a partition's last, or are dropped where it would be nearly empty."""
     first, second, everyone = homes.first, homes.second, np.arange(len(homes.first))
+    n_partitions, copies_all = len(clustering.centres), clustering.copies_all
     own = np.bincount(first, minlength=n_partitions)
     offered = np.bincount(second, minlength=n_partitions) * (n_partitions > 1)
     panels = np.maximum(-(-own // tile.PANEL), np.rint((own + offered) / tile.PANEL - 0.1) * copies_all)
@@ -61,8 +63,8 @@ def choose_members(homes: Homes, n_partitions: int, copies_all: bool) -> Members
         [[everyone, np.where(is_copied, second, first)], [everyone[is_copied], first[is_copied]]], 1
     )
     members = np.ascontiguousarray(entries.T[np.argsort(partitions, kind="stable")], np.int32)
-    spreads = np.bincount(first, homes.to_first, n_partitions) / np.maximum(own, 1)
-    return Membership(np.bincount(partitions, minlength=n_partitions), members, spreads)
+    sizes, spreads = np.bincount(partitions, minlength=n_partitions), homes.spreads(n_partitions)
+    return Membership(sizes, members, spreads, handicaps_for(spreads, clustering.spread_share))
 
 
 def _pack_residuals(vectors: Array, lost: Array, centres: Array, words: Array, terms: Array) -> Array:
@@ -121,7 +123,7 @@ def lay_out(
         for base in range(start, stop, _BLOCK_PANELS):
             panels = slice(base, min(base + _BLOCK_PANELS, stop))
             rows = slice(panels.start * tile.PANEL, panels.stop * tile.PANEL)
-            vectors, lost = reduced(space, reducer, space.points[members[rows, 0]], False, 1)
+            vectors, lost = reduced(space, reducer, space.points, False, 1, members[rows, 0])
             if is_residual:
                 own, losses[rows] = centres[partition_of[rows]], lost
                 squared_errors[rows] = _pack_residuals(vectors, lost, own, words[panels], terms[panels])
@@ -130,6 +132,10 @@ def lay_out(
 
     in_pieces(encode, n_panels, n_panels * tile.PANEL * (dims + space.geometry.dims) * 5e-9, threads)
     terms[:, tile.REACH] = np.where(is_row, 0, np.nan).reshape(n_panels, -1)  # padding never passes
+    # A centre's size has its handicap, which its rows' sizes take out again.
+    handicaps = np.resize(membership.handicaps, (len(centre_panels.terms), tile.PANEL))
+    centre_panels.terms[:, tile.SIZE] += handicaps
+    terms[:, tile.SIZE] -= membership.handicaps[partition_of].reshape(n_panels, -1)
     terms[:, tile.SIZE][~is_row.reshape(n_panels, -1)] = 1e30
     noise = np.zeros((len(sizes), 4))
     if is_residual:  # errors point anywhere, so 1/dims of each square lies along what it is multiplied with
@@ -150,6 +156,6 @@ def lay_out(
         members.reshape(n_panels, tile.PANEL, 2),
         starts,
         sizes,
-        membership.spreads / coding.unit ** (2 if is_residual else 1),
+        (membership.spreads + membership.handicaps) / coding.unit ** (2 if is_residual else 1),
         noise,
     )

@@ -30,6 +30,7 @@ class Effort(NamedTuple):
     reach: float
     deviations: float  # in the margin
     fewest_rows: int  # in the first round
+    usual_rows: int
     most_rows: int  # a query that wants more is given up
 
 

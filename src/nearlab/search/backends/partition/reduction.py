@@ -20,6 +20,7 @@ NIBBLE_ERROR = 0.1  # of a normal value rounded to 16 levels, in deviations
 LOST_SHARE = 0.5  # of its lost squared length that a row adds to a distance: neighbours lose much the same
 _BLURRED = 8  # a row's length, in distances to its neighbours
 _STEP, _MOST_DIMS = 32, 1024
+_CACHED_ROWS = 240
 _FARTHEST = 1e12  # in units of a usual row's deviation, which keeps squares within float32
 
 
@@ -100,15 +101,20 @@ def make_reducer(space: Space, axes: Axes) -> Reducer:
     return Reducer(coding, panels, axes.matrix.shape[1])
 
 
-def reduced(space: Space, reducer: Reducer, values: Array, is_query: bool, threads: int) -> tuple[Array, Array]:
-    """Float32 vectors for rows in the space's coordinates, and the squared length that each has lost."""
-    out, lost = np.empty((len(values), reducer.dims), np.float32), np.empty(len(values))
+def reduced(
+    space: Space, reducer: Reducer, values: Array, is_query: bool, threads: int, chosen: Array | None = None
+) -> tuple[Array, Array]:
+    """Float32 vectors for (`chosen`) rows in the space's coordinates, and the squared length that each has lost."""
+    n_rows = len(values if chosen is None else chosen)
+    out, lost = np.empty((n_rows, reducer.dims), np.float32), np.empty(n_rows)
 
     def work(start: int, stop: int) -> None:
-        scratch = new_tile(space.geometry.dims), out[start:stop].reshape(-1), lost[start:stop]
-        reduce_rows(
-            space.geometry, reducer, as_rows(values[start:stop]), is_query, *scratch, new_scratch(values.shape[1])
-        )
+        tile, scratch = new_tile(space.geometry.dims), new_scratch(values.shape[1])
+        for base in range(start, stop, _CACHED_ROWS):
+            part = slice(base, min(base + _CACHED_ROWS, stop))
+            rows = as_rows(values[part if chosen is None else chosen[part]])
+            reduce_rows(space.geometry, reducer, rows, is_query, tile, out[part].reshape(-1), lost[part], scratch)
 
-    in_pieces(work, len(values), values.size * (costs.FLOAT32_CELL + reducer.dims * costs.CODE_PRODUCT), threads)
+    cell = costs.FLOAT32_CELL + reducer.dims * costs.CODE_PRODUCT
+    in_pieces(work, n_rows, n_rows * values.shape[1] * cell, threads)
     return out, lost

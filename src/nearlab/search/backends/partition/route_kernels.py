@@ -3,7 +3,8 @@
 A query visits its nearest few partitions, and learns roughly its k-th distance dₖ. It then visits every
 partition whose centre lies within `reach` × (w·max(dₖ, d₁) + (1 − w)·d₁), with d₁ the nearest centre's distance.
 A query unlike the rows has far neighbours, or no near centre, and so works harder by itself. One that lies well
-outside the rows of its nearest partition also gets a longer reach and a wider margin.
+outside the rows of its nearest partition also gets a longer reach and a wider margin. So does one that wants many
+rows: they then lie at much the same distance, and verifying costs little beside its scan.
 """
 
 import math
@@ -45,6 +46,7 @@ from nearlab.typing import Array
 
 _WEIGHT_OF_KTH = 0.6  # w: at 1 it misses queries with no near centre, and at 0 those in the void around one
 _USUAL_SPREADS, _LONGER_REACH = 1.25, 0.08
+_MARGIN_PER_DOUBLING = 0.6  # deviations
 _MOST_BLUR = 0.05  # of the distance to the nearest centre, both squared under the 2-norm
 
 
@@ -150,7 +152,10 @@ def want_the_rest(partitions: Partitions, effort: Effort, slots: Slots, slot: in
     within = effort.reach * scale_of_reach(pool.limit[slot], slots.figures[slot, NEAREST], slots.figures[slot, SPREAD])
     # One extreme value can be clipped, or make the codes of the others coarse. The search was then for another point.
     is_blurred = slots.figures[slot, BLUR] > _MOST_BLUR * max(slots.figures[slot, NEAREST], slots.figures[slot, SPREAD])
-    if not is_blurred and _want(partitions, slots, slot, within) <= effort.most_rows:
+    n_rows = _want(partitions, slots, slot, within)
+    if not is_blurred and n_rows <= effort.most_rows:
+        if n_rows > 2 * effort.usual_rows:
+            slots.figures[slot, MARGIN] += _MARGIN_PER_DOUBLING / 2 * math.log2(n_rows / (2 * effort.usual_rows))
         return True
     for group in range(len(wanted)):
         wanted[group] = 0
