@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,16 +27,20 @@ _VISITS_PER_SLOT = 64
 _NOTHING_HIDDEN = np.empty((0, 0), np.int64)
 
 
+def _capacity(answer: Answer, effort: Effort) -> int:
+    return 4 * max(answer.ids.shape[1], effort.depth) + 48 + LARGEST_OFFER + WIDTH
+
+
 class Searcher:
     def __init__(self, space: Space, reducer: Reducer, partitions: Partitions) -> None:
         self.space, self.reducer, self.partitions = space, reducer, partitions
         self._n_centres = len(partitions.centres.words) * tile.PANEL
         self._kept = threading.local()
-        self._kernel: Callable[..., None] | None = None
+        self._typed: Callable[..., None] | None = None
 
-    def _run(self, *arguments: Any) -> None:
-        self._kernel = self._kernel or typed_like(search_partitions, *arguments)
-        self._kernel(*arguments)
+    def _kernel(self, *arguments: Any) -> Callable[..., None]:
+        self._typed = self._typed or typed_like(search_partitions, *arguments)
+        return self._typed
 
     @property
     def nbytes(self) -> int:
@@ -76,14 +81,24 @@ class Searcher:
             self._kept.workspace = n_slots, capacity, workspace
         return workspace
 
+    def _search_one(self, query: Array, answer: Answer, effort: Effort) -> None:
+        """Python takes a third of its time, so all that the next such query can use again is kept."""
+        shape = effort, answer.ids.shape[1], query.dtype
+        kept = getattr(self._kept, "single", None)
+        if kept is None or kept[0] != shape:
+            space, buffer = self.space, np.empty_like(query)
+            scratch = self._workspace(1, _capacity(answer, effort))
+            given = space.geometry, space.rows, as_rows(buffer), self.reducer, self.partitions, effort, *scratch
+            kept = self._kept.single = shape, buffer, partial(self._kernel(*given, answer, _NOTHING_HIDDEN), *given)
+        kept[1][:] = query
+        kept[2](answer, _NOTHING_HIDDEN)
+
     def search(self, queries: Array, answer: Answer, effort: Effort, threads: int, hidden: Array | None) -> None:
-        space, n_queries = self.space, len(queries)
-        capacity = 4 * max(answer.ids.shape[1], effort.depth) + 48 + LARGEST_OFFER + WIDTH
-        fitted = self.reducer, self.partitions, effort
-        if n_queries == 1 and hidden is None:
-            scratch = self._workspace(1, capacity)
-            self._run(space.geometry, space.rows, as_rows(queries), *fitted, *scratch, answer, _NOTHING_HIDDEN)
+        if len(queries) == 1 and hidden is None:
+            self._search_one(queries, answer, effort)
             return
+        space, n_queries, capacity = self.space, len(queries), _capacity(answer, effort)
+        fitted = self.reducer, self.partitions, effort
         most = max(tile.HEIGHT, _BLOCK_BYTES // self._slot_bytes(capacity))
 
         def work(start: int, stop: int) -> None:
@@ -92,6 +107,7 @@ class Searcher:
             for base in range(start, stop, step):
                 end = min(base + step, stop)
                 own = part_of(answer, base, end), _NOTHING_HIDDEN if hidden is None else hidden[base:end]
-                self._run(space.geometry, space.rows, as_rows(queries[base:end]), *fitted, *scratch, *own)
+                arguments = space.geometry, space.rows, as_rows(queries[base:end]), *fitted, *scratch, *own
+                self._kernel(*arguments)(*arguments)
 
         in_pieces(work, n_queries, n_queries * costs.PARTITION_QUERY, threads, least=4 * most)
