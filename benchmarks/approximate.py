@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import datasets
 from benchmarks.harness import Cases, Row, against_fastest, case, race_in_batches, timed
-from benchmarks.peers import Search, faiss_hnsw, hnswlib, plain_annoy, recall_of
+from benchmarks.peers import Search, faiss_hnsw, hnswlib, plain_annoy, recall_of, shortfall
 from nearlab import AnnoyIndex, EffortRange, FaissIndex
 from nearlab.search.tuning import least_effort
 
@@ -35,7 +35,7 @@ def measure_faiss(folder: Path, data: str, k: int, target: float, single: bool, 
     searches = {"nearlab": partial(index.search, k=k)}
     for peer, search in peers.items():
         effort = least_effort(
-            lambda e, search=search: recall(search(queries, k, e)) >= target, EffortRange(k, 2 * k, 4096, 1.04)
+            lambda e, search=search: shortfall(recall(search(queries, k, e)), target), EffortRange(k, 2 * k, 4096, 1.04)
         )
         if effort is None:
             continue
@@ -60,7 +60,7 @@ def measure_annoy(folder: Path, data: str, name: str) -> Row:
     reached = recall(index.search(queries, 10)[1])
     assert reached >= 0.95, f"{name}: recall {reached}"
     effort = least_effort(
-        lambda effort: recall(loop(queries, 10, effort)) >= reached, EffortRange(100, 2000, len(X) * 4)
+        lambda effort: shortfall(recall(loop(queries, 10, effort)), reached), EffortRange(100, 2000, len(X) * 4)
     )
     timers = {"nearlab": lambda: timed(lambda: index.search(queries, 10))}
     timers["Annoy loop"] = lambda: timed(lambda: loop(queries, 10, effort))

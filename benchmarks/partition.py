@@ -48,15 +48,15 @@ class Contest:
         """The least effort and its time. A peer is dropped once it takes `limit` seconds and still falls short."""
         search, queries, recall, seconds = self.searches[name], self.queries[kind][:n], self.recall(kind, k, n), {}
 
-        def reaches(effort: int) -> bool:
+        def shortfall(effort: int) -> float:
             start, found = time.perf_counter(), search(queries, k, effort)
             seconds[effort] = time.perf_counter() - start
-            if not (is_reached := recall(found) >= target) and seconds[effort] > limit:
+            if (short := peers.shortfall(recall(found), target)) and seconds[effort] > limit:
                 raise TimeoutError
-            return is_reached
+            return short
 
         with suppress(TimeoutError):
-            effort = least_effort(reaches, efforts)
+            effort = least_effort(shortfall, efforts)
             return effort, seconds.get(effort)
         return None, None
 

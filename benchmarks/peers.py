@@ -1,5 +1,6 @@
 """Other approximate indexes behind one call, and the recall of what they find."""
 
+import math
 import os
 from collections.abc import Callable
 from functools import lru_cache
@@ -66,6 +67,11 @@ def scann(X: np.ndarray, reordered: int) -> Search:
         return index.search_batched_parallel(queries, k, k * reordered, effort, batch)[0]
 
     return search
+
+
+def shortfall(recall: float, target: float) -> float:
+    """All or nothing, so that a peer's least effort is bisected, and not estimated."""
+    return 0.0 if recall >= target else math.inf
 
 
 def recall_of(X: np.ndarray, queries: np.ndarray, k: int) -> Callable[[np.ndarray], float]:

@@ -211,7 +211,17 @@ def test_recall_counts_ties_at_any_scale(scale):
     assert query_recall(np.array([[1, 2, 2, 2.001]]) * scale, np.array([[1, 2, 2, 2.0]]) * scale, 4) == [0.75]
 
 
-@given(st.integers(1, 3000), st.integers(1, 50), st.integers(1, 4000))
-def test_least_effort_is_nearly_least(needed, low, guess):
-    found = least_effort(lambda effort: effort >= needed, EffortRange(low, guess, 2000))
+@given(st.integers(1, 3000), st.integers(1, 50), st.integers(1, 4000), st.sampled_from([None, 0.05, 0.3, 1, 3]))
+def test_least_effort_is_nearly_least(needed, low, guess, power):
+    def shortfall(effort):
+        return (needed / effort) ** power if power else 0 if effort >= needed else np.inf
+
+    found = least_effort(shortfall, EffortRange(low, guess, 2000))
     assert found is None if needed > 2000 else max(needed, low) <= found <= max(needed, low) * 1.08 + 1
+
+
+def test_a_smooth_curve_is_tuned_in_three_trials():
+    trials = []
+    found = least_effort(lambda effort: trials.append(effort) or (700 / effort) ** 0.8, EffortRange(1, 1000, 9000))
+    assert 700 <= found <= 756
+    assert len(trials) == 3

@@ -45,20 +45,37 @@ def checked_range(given: Any, k: int) -> EffortRange:
     return EffortRange(least, guess, most, *factors)
 
 
-def least_effort(reaches: Callable[[int], bool], efforts: EffortRange) -> int | None:
-    """None if no effort in the range reaches the target."""
-    failed, passed = efforts.least - 1, min(max(efforts.first_guess, efforts.least), efforts.most)
-    step = efforts.first_step
-    while not reaches(passed):
-        if passed == efforts.most:
+def _crossing(shortfalls: dict[int, float], near: int) -> float | None:
+    """Where the shortfall is 1, if it falls as a power of the effort between the two trials nearest to `near`."""
+    closest = sorted(shortfalls, key=lambda effort: abs(math.log(effort / near)))[:2]
+    if len(closest) < 2 or not all(0 < shortfalls[effort] < math.inf for effort in closest):
+        return None
+    low, high = sorted(closest)
+    power = math.log(shortfalls[low] / shortfalls[high]) / math.log(high / low)
+    return low * min(max(shortfalls[low], 0.1), 10) ** (1 / power) if power > 0.1 and high <= 2 * low else None
+
+
+def least_effort(shortfall: Callable[[int], float], efforts: EffortRange) -> int | None:
+    """The least effort whose shortfall, what it misses over what it may miss, is at most 1. None if there is none.
+
+    A trial that can only pass or fail returns 0 or infinity, and the range is then bisected.
+    """
+    failed, passed, step, shortfalls = efforts.least - 1, None, efforts.first_step, dict[int, float]()
+    trial = min(max(efforts.first_guess, efforts.least), efforts.most)
+    while True:
+        shortfalls[trial] = shortfall(trial)
+        failed, passed = (failed, trial) if shortfalls[trial] <= 1 else (trial, passed)
+        if failed == efforts.most:
             return None
-        failed, passed = passed, min(max(round(step * passed), passed + 1), efforts.most)
+        crossing = _crossing(shortfalls, trial)
+        if passed and passed <= max(failed + 1, max(failed, min(crossing or 0, passed)) * efforts.precision):
+            return passed
+        if crossing and failed < crossing < (passed or math.inf):
+            aim = min(max(crossing * math.sqrt(efforts.precision), trial / 3), 3 * trial)
+        else:
+            aim = math.sqrt(max(failed, passed / min(step**2, 3)) * passed) if passed else step * failed
+        trial = min(max(round(aim), failed + 1), passed - 1 if passed else efforts.most)
         step = min(step**1.5, 2.0)
-    while passed > max(failed + 1, failed * efforts.precision):
-        middle = max(round(math.sqrt(max(failed, passed / min(step**2, 3)) * passed)), failed + 1)
-        middle, step = min(middle, passed - 1), min(step**1.5, 2.0)
-        failed, passed = (failed, middle) if reaches(middle) else (middle, passed)
-    return passed
 
 
 def _as_if_unseen(propose: Proposer, vectors: Array, groups: Array, count: int, effort: int, n_points: int) -> Array:
@@ -131,11 +148,13 @@ class Tuner:
         distances, points = (array[chosen] for array in self._true_neighbors(k, threads))
         truth = space.as_rows(distances, points, k)[0]
 
-        def reaches(effort: int) -> bool:
+        def shortfall(effort: int) -> float:
             attempt(queries, groups, points, answer := new_answer(n_probes, k, k), effort)
             short = answer.counts < k
             answer.distances[short], answer.ids[short] = distances[short], points[short]
             recalls = query_recall(space.as_rows(answer.distances, answer.ids, k)[0], truth, k)
-            return short.mean() <= self.most_short and assured_recall(recalls, k, margin) >= target
+            if short.mean() > self.most_short:
+                return math.inf
+            return (1 - assured_recall(recalls, k, margin)) / (1 - target)
 
-        return least_effort(reaches, efforts)
+        return least_effort(shortfall, efforts)
