@@ -52,8 +52,8 @@ _MOST_BLUR = 0.05  # of the distance to the nearest centre, both squared under t
 
 @inlined
 def _strangeness(nearest: float, spread: float) -> float:
-    """From 0 for a query that lies among the rows, to 1."""
-    return min(max(nearest / max(spread, 1e-30) - _USUAL_SPREADS, 0.0), 1.0)
+    """From 0 for a query that lies among the rows, to 3."""
+    return min(max(nearest / max(spread, 1e-30) - _USUAL_SPREADS, 0.0), 3.0)
 
 
 @kernel
@@ -139,7 +139,7 @@ def want_the_nearest(partitions: Partitions, effort: Effort, slots: Slots, slot:
         if _want(partitions, slots, slot, within) >= effort.fewest_rows:
             break
     slots.figures[slot, NEAREST], slots.figures[slot, SPREAD] = max(nearest, 0.0), partitions.spreads[own]
-    slots.figures[slot, MARGIN] = (effort.deviations + _strangeness(nearest, partitions.spreads[own])) / 2
+    slots.figures[slot, MARGIN] = (effort.deviations + min(_strangeness(nearest, partitions.spreads[own]), 1.0)) / 2
     slots.figures[slot, LOST] = lost
 
 
