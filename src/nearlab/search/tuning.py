@@ -139,7 +139,7 @@ class Tuner:
         most_probes: int | None = None,
     ) -> int | None:
         """The least effort at which the probes vouch for `target`, with `margin` standard errors to spare."""
-        space, n_probes = self.engine.space, min(len(self.probes.queries), most_probes or max(300, 200_000 // k))
+        space, n_probes = self.engine.space, min(len(self.probes.queries), most_probes or max(300, 100_000 // k))
         too_deep = k + self.probes.groups.shape[1] >= len(space)
         if n_probes < FEWEST_PROBES or too_deep or assured_recall(np.ones(n_probes), k, margin) < target:
             return None

@@ -15,7 +15,7 @@ from nearlab.typing import Array
 # A k between them uses the next. A smaller k searches as deep as the first, since one neighbour's distance is no guide.
 USUAL_KS = (10, 25, 50, 100)
 _REACHES = np.geomspace(0.1, 100, 1400)
-_FIRST_ROUND = 0.33  # of the effort
+_FIRST_ROUND = 0.45  # of the effort
 _OUTSIDE_MARGIN = 1.8  # the chance that the k-th is, for each share of the neighbours that is out of reach
 _OUT_OF_REACH = 0.75  # of the neighbours that may be missed; the margin loses the others
 
