@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 from nearlab import KNNClassifier, PartitionIndex, load
 from nearlab.search import tuning
+from nearlab.search.backends.partition import clustering
 
 
 def embeddings(n, dims=48, seed=0):
@@ -85,6 +86,19 @@ def test_tight_clusters_far_apart_are_searched_by_partitions():
     rows, queries = X + np.resize(far, X.shape), QUERIES + np.resize(far, QUERIES.shape)
     index = PartitionIndex().fit(rows)
     assert recall(index.search(queries, 10)[0], cdist(queries, rows)) >= 0.945
+
+
+def test_wide_partitions_do_not_draw_every_query(monkeypatch):
+    rng = np.random.default_rng(0)
+    topics = rng.normal(size=(60, 192)) * rng.uniform(0, 1, (60, 1))
+    rows = topics[rng.integers(60, size=12_500)] + rng.normal(size=(12_500, 192))
+    rows, queries = np.split(rows / np.linalg.norm(rows, axis=1, keepdims=True), [12_000])
+    queries = queries[:200]
+    truth, index = cdist(queries, rows), PartitionIndex(effort=1500).fit(rows)
+    assert_contract(found := index.search(queries, 10), truth, 10, "euclidean")
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(index)).search(queries, 10), found)
+    monkeypatch.setattr(clustering, "_SPREAD_SHARES", (0.0,))
+    assert recall(found[0], truth) > recall(index.fit(rows).search(queries, 10)[0], truth) + 0.02
 
 
 def test_a_seed_repeats_the_answers_at_any_thread_count_and_batch_size():
