@@ -16,6 +16,7 @@ A row passes when that distance is at most reach_q + error_x.
 """
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import llvmlite.binding
@@ -41,6 +42,7 @@ PANEL = _LANES * _VECTORS
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI = range(4)
 SIZE, STEP, REACH, BIAS = range(4)  # terms of a query; a row has the first three, with its error as REACH
 NIBBLE = 0  # as an itemsize
+_NARROW_WORDS = 4  # of nibbles, whose products fit 16-bit sums: 4 · 4 · 15 · 128 < 2¹⁵
 POWER_ERROR = 1e-3
 LARGEST_POWER = 12.0  # beyond it, powers of 16-bit differences leave float32
 
@@ -64,7 +66,7 @@ def _multiply_add(builder: Any, sums: Any, row: Any, query: Any) -> Any:
 
 
 def _nibble_product(builder: Any, sums: Any, row: Any, query: Any) -> Any:
-    """As `_multiply_add`, for bytes of at most 15. Sums of two products then fit 16 bits, so no CPU lacks this."""
+    """As `_multiply_add`, for bytes of at most 15. Without the byte product, each word holds two 16-bit sums."""
     codes, pairs = ir.VectorType(I8, 4 * _LANES), ir.VectorType(I16, 2 * _LANES)
     row, query = builder.bitcast(row, codes), builder.bitcast(query, codes)
     if HAS_BYTE_PRODUCT:
@@ -76,7 +78,12 @@ def _nibble_product(builder: Any, sums: Any, row: Any, query: Any) -> Any:
         wide = ir.VectorType(I16, 4 * _LANES)
         products = builder.mul(builder.zext(row, wide), builder.sext(query, wide))
         added = builder.add(*(pick(builder, products, range(start, 4 * _LANES, 2)) for start in (0, 1)))
-    return _multiply_add(builder, sums, added, _filled(pairs, 1))
+    return builder.bitcast(builder.add(builder.bitcast(sums, pairs), added), _INTS)
+
+
+def _widen(builder: Any, sums: Any, narrow: Any) -> Any:
+    pairs = ir.VectorType(I16, 2 * _LANES)
+    return _multiply_add(builder, sums, builder.bitcast(narrow, pairs), _filled(pairs, 1))
 
 
 def portable_multiply_add(builder: Any, sums: Any, row: Any, query: Any) -> Any:
@@ -172,17 +179,29 @@ def _emit_tile(builder: Any, norm: int, itemsize: int, height: int, operands: li
         bias = builder.bitcast(of_query(query_terms, I64(4 * query + BIAS)), _INTS)
         sums.append([cgutils.alloca_once_value(builder, bias) for _ in range(_VECTORS)])
     halves = 2 if itemsize == NIBBLE else 1
-    with cgutils.for_range(builder, builder.udiv(n_words, I64(halves))) as loop:
-        stored = [of_rows(row_words, loop.index, vector) for vector in range(_VECTORS)]
-        for half in range(halves):
-            rows, position = stored, builder.add(builder.mul(loop.index, I64(halves)), I64(half))
-            if itemsize == NIBBLE:
-                shifted = (builder.lshr(row, _filled(_INTS, 4 * half)) for row in stored)
-                rows = [builder.and_(row, _filled(_INTS, 0x0F0F0F0F)) for row in shifted]
-            for query in range(height):
-                word = of_query(query_words, builder.add(builder.mul(n_words, I64(query)), position))
-                for row, cell in zip(rows, sums[query], strict=True):
-                    builder.store(_accumulate(builder, norm, itemsize, builder.load(cell), row, word, p), cell)
+    n_stored = builder.udiv(n_words, I64(halves))
+
+    def add_words(cells: list[list[Any]], start: Any, stop: Any) -> None:
+        with cgutils.for_range(builder, stop, start) as loop:
+            stored = [of_rows(row_words, loop.index, vector) for vector in range(_VECTORS)]
+            for half in range(halves):
+                rows, position = stored, builder.add(builder.mul(loop.index, I64(halves)), I64(half))
+                if itemsize == NIBBLE:
+                    shifted = (builder.lshr(row, _filled(_INTS, 4 * half)) for row in stored)
+                    rows = [builder.and_(row, _filled(_INTS, 0x0F0F0F0F)) for row in shifted]
+                for query in range(height):
+                    word = of_query(query_words, builder.add(builder.mul(n_words, I64(query)), position))
+                    for row, cell in zip(rows, cells[query], strict=True):
+                        builder.store(_accumulate(builder, norm, itemsize, builder.load(cell), row, word, p), cell)
+
+    if itemsize == NIBBLE and not HAS_BYTE_PRODUCT:
+        with cgutils.for_range_slice(builder, I64(0), n_stored, I64(_NARROW_WORDS)) as (start, _):
+            narrow = [[cgutils.alloca_once_value(builder, _filled(_INTS, 0)) for _ in cells] for cells in sums]
+            add_words(narrow, start, _extreme(builder, "<", builder.add(start, I64(_NARROW_WORDS)), n_stored))
+            for cell, part in zip(chain(*sums), chain(*narrow), strict=True):
+                builder.store(_widen(builder, builder.load(cell), builder.load(part)), cell)
+    else:
+        add_words(sums, I64(0), n_stored)
 
     hit_queries = I64(0)
     for query in range(height):
