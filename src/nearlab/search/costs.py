@@ -32,6 +32,8 @@ WORTH_ORDERING, CACHE_BYTES = 2000, 2**21  # queries, and the size of tree that 
 
 # Partitions
 CODE_PRODUCT = 2.8e-12 if tile.HAS_BYTE_PRODUCT else 1e-11  # one code of a query with one of a row
+# What an axis costs each row that is met. Slower CPUs keep as many, since fewer axes also misroute queries.
+KEPT_AXIS = 2.8e-12
 PARTITION_QUERY = 2e-5  # in a small batch
 USUAL_K, MARGIN_DEVIATIONS, ROWS_MET_PER_CENTRE = 10, 1.6, 6  # what the axes are chosen for
 WORTH_APPROXIMATING = 0.6  # of the cost of exact search

@@ -80,7 +80,7 @@ def choose_axes(sample: Array, queries: Array, neighbors: Array, rows_met: float
     # The number of rows within a distance grows as a power of it. The outer two thirds of the neighbours show which.
     power = np.log(3) / np.maximum(np.log(squares[:, -1] / squares[:, squares.shape[1] // 3]), 1e-3)
     verified = costs.USUAL_K * np.exp(np.minimum(costs.MARGIN_DEVIATIONS * deviation / middle * power[:, None], 7))
-    seconds = verified.mean(axis=0) * verify + options * (rows_met + len(axes)) * costs.CODE_PRODUCT
+    seconds = verified.mean(axis=0) * verify + options * (rows_met + len(axes)) * costs.KEPT_AXIS
     best = int(seconds.argmin())
     usual = theirs[..., best].mean(axis=1, dtype=np.float64)
     products = usual * (usual + lost(queries, on_queries)[:, best]) / 2
