@@ -36,6 +36,7 @@ CODE_PRODUCT = 2.8e-12 if tile.HAS_BYTE_PRODUCT else 1e-11  # one code of a quer
 KEPT_AXIS = 2.8e-12
 PARTITION_QUERY = 2e-5  # in a small batch
 USUAL_K, MARGIN_DEVIATIONS, ROWS_MET_PER_CENTRE = 10, 1.6, 6  # what the axes are chosen for
+MOST_ROWS_MET = 5000  # in a larger index, verifying is as much dearer as the scan is longer
 WORTH_APPROXIMATING = 0.6  # of the cost of exact search
 _FEWEST_PARTITIONED, _THICKEST_TREE = 8000, 8  # points, and dimensions
 

@@ -81,7 +81,7 @@ class PartitionIndex(NeighborIndex):
         axes = Axes(np.empty((0, 0), np.float32), 0.0)
         if p == 2:
             examples = space.as_float32(queries, is_query=True), space.as_float32(nearest, False).reshape(shape)
-            rows_met = costs.ROWS_MET_PER_CENTRE * pilot_size(len(space))
+            rows_met = min(costs.ROWS_MET_PER_CENTRE * pilot_size(len(space)), costs.MOST_ROWS_MET)
             sample = vectors[learners[:_AXES_SAMPLE]]
             axes = choose_axes(sample, *examples, rows_met, space.costs.verify, self.random_state)
         reducer = make_reducer(space, axes)
