@@ -93,9 +93,10 @@ def test_wide_partitions_do_not_draw_every_query(monkeypatch):
     topics = rng.normal(size=(60, 192)) * rng.uniform(0, 1, (60, 1))
     rows = topics[rng.integers(60, size=12_500)] + rng.normal(size=(12_500, 192))
     rows, queries = np.split(rows / np.linalg.norm(rows, axis=1, keepdims=True), [12_000])
-    queries = queries[:200]
+    rows[1], queries = 12 * rows[1], queries[:200]
     truth, index = cdist(queries, rows), PartitionIndex(effort=1500).fit(rows)
     assert_contract(found := index.search(queries, 10), truth, 10, "euclidean")
+    assert not index.search(rows, 1)[0].any()  # even beside an outlier, every row finds itself
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(index)).search(queries, 10), found)
     monkeypatch.setattr(clustering, "_SPREAD_SHARES", (0.0,))
     assert recall(found[0], truth) > recall(index.fit(rows).search(queries, 10)[0], truth) + 0.02

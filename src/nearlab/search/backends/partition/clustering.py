@@ -41,15 +41,17 @@ class Homes(NamedTuple):
         own = np.bincount(self.first, minlength=n_partitions)
         return np.bincount(self.first, self.to_first, n_partitions) / np.maximum(own, 1)
 
+    def handicaps(self, n_partitions: int, share: float) -> Array:
+        """Clipped, since an outlier must not hide the ordinary rows of its partition."""
+        usual = self._replace(to_first=np.minimum(self.to_first, np.quantile(self.to_first, 0.95)))
+        low, high = np.quantile(spreads := usual.spreads(n_partitions), [0.05, 0.99])
+        return share * (np.clip(spreads, low, high) - low)
+
 
 class Clustering(NamedTuple):
     centres: Array
     copies_all: bool  # otherwise copies only fill the last panel of a partition
     spread_share: float
-
-
-def handicaps_for(spreads: Array, share: float) -> Array:
-    return share * np.maximum(spreads - np.quantile(spreads, 0.05), 0)
 
 
 def nearest_centres(centres: Array, vectors: Array, count: int, p: float, threads: int) -> Answer:
@@ -146,9 +148,9 @@ def cluster(sample: Array, n_rows: int, queries: Array, neighbors: Array, p: flo
         pilot = Assigner(k_means(sample[: SAMPLE_PER_CENTRE * n_centres // 2], n_centres, 4, p, threads), p)
         homes = pilot(sample[-20 * n_centres :], threads)  # a centre lies too near the rows that made it
         of_neighbors = pilot(neighbors.reshape(-1, neighbors.shape[2]), threads)
-        to_centres, spreads = distances_to_centres(pilot.centres, queries, p, threads), homes.spreads(n_centres)
+        to_centres = distances_to_centres(pilot.centres, queries, p, threads)
         tried = {
-            share: _rows_to_scan(to_centres + handicaps_for(spreads, share), homes, of_neighbors)
+            share: _rows_to_scan(to_centres + homes.handicaps(n_centres, share), homes, of_neighbors)
             for share in _SPREAD_SHARES[: None if p == 2 else 1]
         }
         share = min(tried, key=lambda share: min(tried[share]) * (1 if share else _WORTH_HANDICAPS))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.arrays import aligned, padded
-from nearlab.search.backends.partition.clustering import Clustering, Homes, handicaps_for
+from nearlab.search.backends.partition.clustering import Clustering, Homes
 from nearlab.search.backends.partition.records import (
     BUCKETS,
     BY_LOSS,
@@ -64,7 +64,7 @@ def choose_members(homes: Homes, clustering: Clustering) -> Membership:
     )
     members = np.ascontiguousarray(entries.T[np.argsort(partitions, kind="stable")], np.int32)
     sizes, spreads = np.bincount(partitions, minlength=n_partitions), homes.spreads(n_partitions)
-    return Membership(sizes, members, spreads, handicaps_for(spreads, clustering.spread_share))
+    return Membership(sizes, members, spreads, homes.handicaps(n_partitions, clustering.spread_share))
 
 
 def _pack_residuals(vectors: Array, lost: Array, centres: Array, words: Array, terms: Array) -> Array:
