@@ -220,6 +220,10 @@ def test_least_effort_is_nearly_least(needed, low, guess, power):
     assert found is None if needed > 2000 else max(needed, low) <= found <= max(needed, low) * 1.08 + 1
 
 
+def test_a_cliff_is_not_taken_for_a_slope():
+    assert 510 <= least_effort(lambda effort: 5 if effort < 510 else 0.9, EffortRange(1, 500, 9000)) <= 510 * 1.2
+
+
 def test_a_smooth_curve_is_tuned_in_three_trials():
     trials = []
     found = least_effort(lambda effort: trials.append(effort) or (700 / effort) ** 0.8, EffortRange(1, 1000, 9000))

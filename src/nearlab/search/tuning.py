@@ -21,6 +21,7 @@ Attempt = Callable[
 ]  # fills an answer for (probes, groups, true points, effort)
 
 _MOST_SHORT = 0.02  # of the answers: an effort at which exact search often steps in would pass, and be slow
+_LOCAL = 1.4  # trials this close show the curve between them well enough to stop on
 
 
 class EffortRange(NamedTuple):
@@ -29,7 +30,7 @@ class EffortRange(NamedTuple):
     least: int
     first_guess: int
     most: int
-    precision: float = 1.08  # the effort found is within this factor of the least that would do
+    precision: float = 1.08  # the effort found is within about this factor of the least that would do
     first_step: float = 2.0  # the factor by which the guess is likely to be off
 
 
@@ -68,7 +69,8 @@ def least_effort(shortfall: Callable[[int], float], efforts: EffortRange) -> int
         if failed == efforts.most:
             return None
         crossing = _crossing(shortfalls, trial)
-        if passed and passed <= max(failed + 1, max(failed, min(crossing or 0, passed)) * efforts.precision):
+        is_local = sum(trial / _LOCAL <= effort <= trial * _LOCAL for effort in shortfalls) > 1
+        if passed and passed <= max(failed + 1, max(failed, is_local * (crossing or 0)) * efforts.precision):
             return passed
         if crossing and failed < crossing < (passed or math.inf):
             aim = min(max(crossing * math.sqrt(efforts.precision), trial / 3), 3 * trial)
