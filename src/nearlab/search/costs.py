@@ -58,7 +58,7 @@ class Costs:
     def scan(self, k: int, code_size: int) -> float:
         """One query of a batch."""
         if (seconds := self._scans.get((k, code_size))) is None:
-            pair = (0.07 + 0.0022 * self.dims * code_size * self.slowdown) * 1e-9 * (64 / tile.PANEL) ** 0.5
+            pair = (0.07 + 0.0022 * self.dims * code_size * self.slowdown) * 1e-9 * (16 / tile.LANES) ** 0.75
             selection = k * (math.log2(self.n_points / k + 1) * 1.5e-8 + 1.5 * self.verify)
             seconds = self._scans[k, code_size] = self.n_points * pair + selection
         return seconds

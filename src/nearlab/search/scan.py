@@ -28,7 +28,7 @@ def choose_coding(space: Space, itemsize: int) -> Coding:
     (centre, spread), p, dims = space.location, space.geometry.p, space.geometry.dims
     norm = space.tile_norm
     if norm == tile.EUCLIDEAN:  # each point has its own step, so the box only keeps float32 finite
-        return Coding(norm, itemsize, p, centre, spread, -1e12, 1e12, 1.0, 1.0)
+        return Coding(norm, itemsize, p, centre, spread, -1e12, 1e12, 1.0, 1.0, 127.0 if itemsize == 1 else 32767.0)
     top = 255 if itemsize == 1 else min(32767, (2**31 - 1) // dims)
     half, origin = spread * (3 if itemsize == 1 else 100), np.zeros_like(centre)
     if 0 < space.high - space.low <= 2 * half:
@@ -38,7 +38,7 @@ def choose_coding(space: Space, itemsize: int) -> Coding:
     error = tile.POWER_ERROR + dims * 2.0**-23 if norm == tile.MINKOWSKI else 0.0
     stretch = dims ** (1 / p) if norm == tile.CHEBYSHEV else 1.0  # ‖x‖∞ ≤ ‖x‖ₚ ≤ d^(1/p)·‖x‖∞
     unit = max(2 * half / top, 1e-300)
-    return Coding(norm, itemsize, p, origin, unit, 0.0, float(top), 1 / (1 + error), stretch * (1 + error))
+    return Coding(norm, itemsize, p, origin, unit, 0.0, float(top), 1 / (1 + error), stretch * (1 + error), float(top))
 
 
 def encoded_panels(space: Space, coding: Coding, threads: int, shuffled: bool = False) -> Panels:

@@ -34,7 +34,7 @@ from nearlab.search.kernels.lanes import (
 from nearlab.search.kernels.tile import EUCLIDEAN, MANHATTAN, PANEL, REACH, SIZE, STEP
 from nearlab.typing import Array
 
-GROUP = min(PANEL, 16)  # rows encoded before they are interleaved, so that whole cache lines are written
+GROUP = 16  # rows encoded before they are interleaved, so that whole cache lines are written
 SAMPLE = 81  # rows that place the box; a power of three
 
 
@@ -48,6 +48,7 @@ class Coding(NamedTuple):
     high: float
     shrink: float  # what d̂ is multiplied by for the lower bound,
     stretch: float  # and for the upper
+    top: float  # the largest code
 
 
 class Panels(NamedTuple):
@@ -73,7 +74,7 @@ def _clip(coding: Coding, point: Array, dims: int) -> tuple[float, float]:
         return total(excess), 1.0
     # Rounding adds at most √dims/2 to the length. Codes no longer than 2^15.5 cannot overflow an int32 product.
     by_length = math.sqrt(total(squares)) * (1.0 / (46000.0 - 0.5 * math.sqrt(dims)))
-    by_peak = largest(peaks) * (1 / 127.0 if coding.itemsize == 1 else 1 / 32767.0)
+    by_peak = largest(peaks) * (1.0 / coding.top)
     return total(excess), np.float64(np.float32(max(by_length, by_peak, 1e-18)))
 
 

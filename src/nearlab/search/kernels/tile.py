@@ -31,13 +31,13 @@ from nearlab.search.kernels.lanes import F32, I8, I16, I32, I64, call, larger, p
 
 _FEATURES = set((get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
 _AVX2 = "+avx2" in _FEATURES or config.CPU_NAME in ("haswell", "x86-64-v3")
-_LANES = 16 if "+avx512bw" in _FEATURES else 8 if _AVX2 else 4
+LANES = 16 if "+avx512bw" in _FEATURES else 8 if _AVX2 else 4
 _X86 = llvmlite.binding.get_process_triple().startswith("x86_64")
-HAS_BYTE_PRODUCT = ("+avx512vnni" if _LANES == 16 else "+avxvnni") in _FEATURES
+HAS_BYTE_PRODUCT = ("+avx512vnni" if LANES == 16 else "+avxvnni") in _FEATURES
 
 HEIGHT = 6  # queries in a tile
-_VECTORS = 4 if _LANES == 16 else 2  # as many accumulators as the registers hold
-PANEL = _LANES * _VECTORS
+_VECTORS = 4 if LANES == 16 else 2  # as many accumulators as the registers hold
+PANEL = 64  # on every CPU, so that stored panels, and the answers that depend on their order, are the same
 
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI = range(4)
 SIZE, STEP, REACH, BIAS = range(4)  # terms of a query; a row has the first three, with its error as REACH
@@ -46,7 +46,7 @@ _NARROW_WORDS = 4  # of nibbles, whose products fit 16-bit sums: 4 · 4 · 15 ·
 POWER_ERROR = 1e-3
 LARGEST_POWER = 12.0  # beyond it, powers of 16-bit differences leave float32
 
-_INTS, _FLOATS = ir.VectorType(I32, _LANES), ir.VectorType(F32, _LANES)
+_INTS, _FLOATS = ir.VectorType(I32, LANES), ir.VectorType(F32, LANES)
 
 
 def _filled(kind: Any, value: float) -> Any:
@@ -58,38 +58,38 @@ def _multiply_add(builder: Any, sums: Any, row: Any, query: Any) -> Any:
     if row.type.element == I8:
         if llvmlite.binding.llvm_version_info < (22,):  # declared on words until then
             row, query = builder.bitcast(row, _INTS), builder.bitcast(query, _INTS)
-        return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * _LANES}", _INTS, sums, row, query)
+        return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", _INTS, sums, row, query)
     if _X86:
-        name = {16: "avx512.pmaddw.d.512", 8: "avx2.pmadd.wd", 4: "sse2.pmadd.wd"}[_LANES]
+        name = {16: "avx512.pmaddw.d.512", 8: "avx2.pmadd.wd", 4: "sse2.pmadd.wd"}[LANES]
         return builder.add(sums, call(builder, f"llvm.x86.{name}", _INTS, row, query))
     return portable_multiply_add(builder, sums, row, query)
 
 
 def _nibble_product(builder: Any, sums: Any, row: Any, query: Any) -> Any:
-    """As `_multiply_add`, for bytes of at most 15. Without the byte product, each word holds two 16-bit sums."""
-    codes, pairs = ir.VectorType(I8, 4 * _LANES), ir.VectorType(I16, 2 * _LANES)
+    """As `_multiply_add`, where one side is at most 15. Without the byte product, each word holds two 16-bit sums."""
+    codes, pairs = ir.VectorType(I8, 4 * LANES), ir.VectorType(I16, 2 * LANES)
     row, query = builder.bitcast(row, codes), builder.bitcast(query, codes)
     if HAS_BYTE_PRODUCT:
         return _multiply_add(builder, sums, row, query)
-    if _X86 and _LANES > 4:
-        name = {16: "avx512.pmaddubs.w.512", 8: "avx2.pmadd.ub.sw"}[_LANES]
+    if _X86 and LANES > 4:
+        name = {16: "avx512.pmaddubs.w.512", 8: "avx2.pmadd.ub.sw"}[LANES]
         added = call(builder, f"llvm.x86.{name}", pairs, row, query)
     else:
-        wide = ir.VectorType(I16, 4 * _LANES)
+        wide = ir.VectorType(I16, 4 * LANES)
         products = builder.mul(builder.zext(row, wide), builder.sext(query, wide))
-        added = builder.add(*(pick(builder, products, range(start, 4 * _LANES, 2)) for start in (0, 1)))
+        added = builder.add(*(pick(builder, products, range(start, 4 * LANES, 2)) for start in (0, 1)))
     return builder.bitcast(builder.add(builder.bitcast(sums, pairs), added), _INTS)
 
 
 def _widen(builder: Any, sums: Any, narrow: Any) -> Any:
-    pairs = ir.VectorType(I16, 2 * _LANES)
+    pairs = ir.VectorType(I16, 2 * LANES)
     return _multiply_add(builder, sums, builder.bitcast(narrow, pairs), _filled(pairs, 1))
 
 
 def portable_multiply_add(builder: Any, sums: Any, row: Any, query: Any) -> Any:
-    wide = ir.VectorType(I32, 2 * _LANES)
+    wide = ir.VectorType(I32, 2 * LANES)
     products = builder.mul(builder.sext(row, wide), builder.sext(query, wide))
-    even, odd = (pick(builder, products, range(start, 2 * _LANES, 2)) for start in (0, 1))
+    even, odd = (pick(builder, products, range(start, 2 * LANES, 2)) for start in (0, 1))
     return builder.add(sums, builder.add(even, odd))
 
 
@@ -98,7 +98,7 @@ def _extreme(builder: Any, comparison: str, left: Any, right: Any) -> Any:
 
 
 def _fused(builder: Any, left: Any, right: Any, addend: Any) -> Any:
-    return call(builder, f"llvm.fmuladd.v{_LANES}f32", _FLOATS, left, right, addend)
+    return call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, left, right, addend)
 
 
 def _polynomial(builder: Any, function: Any, domain: list[float], degree: int, x: Any) -> Any:
@@ -133,11 +133,13 @@ def _split_words(builder: Any, words: Any, itemsize: int) -> list[Any]:
 def _accumulate(builder: Any, norm: int, itemsize: int, sums: Any, row: Any, query: Any, p: Any) -> Any:
     if itemsize == NIBBLE:
         return _nibble_product(builder, sums, row, query)
-    codes = ir.VectorType(I8 if itemsize == 1 else I16, 4 * _LANES // itemsize)
+    codes = ir.VectorType(I8 if itemsize == 1 else I16, 4 * LANES // itemsize)
     row, query = builder.bitcast(row, codes), builder.bitcast(query, codes)
     if norm == EUCLIDEAN:
         return _multiply_add(builder, sums, row, query)
     low = _extreme(builder, "<", row, query)
+    if norm == MANHATTAN and itemsize == 1 and not HAS_BYTE_PRODUCT:
+        return _widen(builder, sums, _nibble_product(builder, _filled(_INTS, 0), low, _filled(codes, 1)))
     if norm == MANHATTAN:
         return _multiply_add(builder, sums, low, _filled(codes, 1))
     gap = builder.sub(_extreme(builder, ">", row, query), low)
@@ -163,16 +165,17 @@ def _distance(builder: Any, norm: int, itemsize: int, sums: Any, row: list[Any],
     return _fused(builder, products, twice, builder.fadd(row[SIZE], query[SIZE]))
 
 
-def _emit_tile(builder: Any, norm: int, itemsize: int, height: int, operands: list[Any]) -> Any:
-    query_words, query_terms, row_words, row_terms, distances, masks, n_words, p = operands
-    p = repeat(builder, p, _LANES)
+def _emit_strip(builder: Any, norm: int, itemsize: int, height: int, operands: list[Any]) -> list[Any]:
+    """As many of a panel's rows as the registers hold. Returns each query's mask."""
+    query_words, query_terms, row_words, row_terms, distances, n_words, p = operands
+    p = repeat(builder, p, LANES)
 
     def of_query(data: Any, position: Any) -> Any:
-        return repeat(builder, builder.load(builder.gep(data, [position])), _LANES)
+        return repeat(builder, builder.load(builder.gep(data, [position])), LANES)
 
     def of_rows(data: Any, line: Any, vector: int) -> Any:
-        position = builder.add(builder.mul(line, I64(PANEL)), I64(vector * _LANES))
-        return builder.load(pointer(builder, data, data.type.pointee, position, _LANES), align=4)
+        position = builder.add(builder.mul(line, I64(PANEL)), I64(vector * LANES))
+        return builder.load(pointer(builder, data, data.type.pointee, position, LANES), align=4)
 
     sums = []
     for query in range(height):
@@ -203,18 +206,31 @@ def _emit_tile(builder: Any, norm: int, itemsize: int, height: int, operands: li
     else:
         add_words(sums, I64(0), n_stored)
 
-    hit_queries = I64(0)
+    masks = []
     for query in range(height):
         terms, mask = [of_query(query_terms, I64(4 * query + term)) for term in (SIZE, STEP, REACH)], I64(0)
         for vector, cell in enumerate(sums[query]):
             row = [of_rows(row_terms, I64(term), vector) for term in (SIZE, STEP, REACH)]
             distance = _distance(builder, norm, itemsize, builder.load(cell), row, terms, p)
-            target = pointer(builder, distances, F32, I64(query * PANEL + vector * _LANES), _LANES)
+            target = pointer(builder, distances, F32, I64(query * PANEL + vector * LANES), LANES)
             builder.store(distance, target, align=4)
             reach = builder.fadd(terms[REACH], row[REACH])
             reach = builder.fmul(reach, reach) if norm == EUCLIDEAN else reach
-            passed = builder.bitcast(builder.fcmp_ordered("<=", distance, reach), ir.IntType(_LANES))
-            mask = builder.or_(mask, builder.shl(builder.zext(passed, I64), I64(vector * _LANES)))
+            passed = builder.bitcast(builder.fcmp_ordered("<=", distance, reach), ir.IntType(LANES))
+            mask = builder.or_(mask, builder.shl(builder.zext(passed, I64), I64(vector * LANES)))
+        masks.append(mask)
+    return masks
+
+
+def _emit_tile(builder: Any, norm: int, itemsize: int, height: int, operands: list[Any]) -> Any:
+    query_words, query_terms, *by_row, masks, n_words, p = operands
+    cells = [cgutils.alloca_once_value(builder, I64(0)) for _ in range(height)]
+    with cgutils.for_range_slice(builder, I64(0), I64(PANEL), I64(LANES * _VECTORS)) as (first, _):
+        strip = [query_words, query_terms, *(builder.gep(data, [first]) for data in by_row), n_words, p]
+        for cell, mask in zip(cells, _emit_strip(builder, norm, itemsize, height, strip), strict=True):
+            builder.store(builder.or_(builder.load(cell), builder.shl(mask, first)), cell)
+    hit_queries = I64(0)
+    for query, mask in enumerate(map(builder.load, cells)):
         builder.store(mask, builder.gep(masks, [I64(query)]))
         hit = builder.zext(builder.icmp_unsigned("!=", mask, I64(0)), I64)
         hit_queries = builder.or_(hit_queries, builder.shl(hit, I64(query)))
@@ -222,7 +238,7 @@ def _emit_tile(builder: Any, norm: int, itemsize: int, height: int, operands: li
 
 
 def has_product(norm: int, itemsize: int) -> bool:
-    return itemsize == 2 or norm == CHEBYSHEV or (HAS_BYTE_PRODUCT and norm != MINKOWSKI)
+    return itemsize == 2 or norm in (MANHATTAN, CHEBYSHEV) or (HAS_BYTE_PRODUCT and norm == EUCLIDEAN)
 
 
 def tallest_tile(norm: int) -> int:

@@ -87,7 +87,9 @@ def _codings(space: Space, reducer: Reducer, threads: int) -> tuple[Coding, Codi
     """For meeting the centres, and the rows."""
     if space.tile_norm == tile.EUCLIDEAN:
         origin = np.zeros(padded(reducer.dims))
-        return euclidean_coding(origin, 1.0, reducer.coding.itemsize), euclidean_coding(origin, 1.0, 1)
+        return euclidean_coding(origin, 1.0, reducer.coding.top), euclidean_coding(origin, 1.0, 127.0)._replace(
+            itemsize=1
+        )
     sample = np.ascontiguousarray(space.points[:: 1 + len(space) // _CODING_SAMPLE])
     plain = plain_space(reduced(space, reducer, sample, False, threads)[0], space.geometry.p)
     return (choose_coding(plain, code_sizes(plain)[0]),) * 2

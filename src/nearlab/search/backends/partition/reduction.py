@@ -30,17 +30,19 @@ class Axes(NamedTuple):
     are_fine: bool = False  # neighbours are so close, against the rows' extent, that 8-bit codes would blur them
 
     @property
-    def code_size(self) -> int:
-        """In bytes, for projecting and routing."""
-        return 1 if tile.HAS_BYTE_PRODUCT and not self.are_fine else 2
+    def top_code(self) -> float:
+        """For projecting and routing."""
+        return 32767.0 if self.are_fine else 127.0
 
 
 def plain_space(vectors: Array, p: float) -> Space:
     return Space(check_matrix(vectors, "X", 1), resolve_metric("minkowski", p), 1, collapse=False)
 
 
-def euclidean_coding(origin: Array, unit: float, itemsize: int) -> Coding:
-    return Coding(tile.EUCLIDEAN, itemsize, 2.0, origin, unit, -_FARTHEST, _FARTHEST, 1.0, 1.0)
+def euclidean_coding(origin: Array, unit: float, top: float) -> Coding:
+    """A CPU without the byte product has the same codes in twice the room, and so the same answers."""
+    itemsize = 1 if top < 128 and tile.HAS_BYTE_PRODUCT else 2
+    return Coding(tile.EUCLIDEAN, itemsize, 2.0, origin, unit, -_FARTHEST, _FARTHEST, 1.0, 1.0, top)
 
 
 def new_tile(dims: int) -> Tile:
@@ -91,10 +93,10 @@ def choose_axes(sample: Array, queries: Array, neighbors: Array, rows_met: float
 
 def make_reducer(space: Space, axes: Axes) -> Reducer:
     centre, spread = space.location
-    coding = euclidean_coding(centre, spread, axes.code_size)
+    coding = euclidean_coding(centre, spread, axes.top_code)
     columns = np.ascontiguousarray(axes.matrix.T * np.float32(-0.5)) if axes.matrix.size else np.zeros((1, 1), "f4")
     origin = np.zeros(padded(columns.shape[1]))
-    panels = encoded_panels(plain_space(columns, 2), euclidean_coding(origin, 1.0, coding.itemsize), 1)
+    panels = encoded_panels(plain_space(columns, 2), euclidean_coding(origin, 1.0, coding.top), 1)
     panels.terms[:, tile.SIZE] = 0
     if not axes.matrix.size:
         return Reducer(coding, type(panels)(*(part[:0] for part in panels)), space.geometry.dims)
