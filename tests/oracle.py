@@ -11,6 +11,7 @@ METRICS = [
     ("minkowski", 1.5),
     ("minkowski", 300),
     ("chebyshev", 2),
+    ("inner_product", 2),
 ]
 
 
@@ -25,6 +26,8 @@ def norms(vectors, p):
 
 def all_distances(X, queries, metric="euclidean", p=2):
     X, queries = np.asarray(X, np.float64), np.asarray(queries, np.float64)
+    if metric == "inner_product":
+        return -(queries.astype(np.longdouble) @ X.T.astype(np.longdouble)).astype(np.float64)
     if metric == "cosine":
         lengths, query_lengths = norms(X, 2), norms(queries, 2)
         with np.errstate(invalid="ignore"):
@@ -44,7 +47,14 @@ def all_distances(X, queries, metric="euclidean", p=2):
     return norms(gaps, {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}.get(metric, p))
 
 
+def suits(metric, kind):
+    """Inner products of such values overflow, or leave only rounding between rows."""
+    return metric != "inner_product" or kind not in ("huge", "offset", "timestamps", "outliers")
+
+
 def tolerances(metric):
+    if metric == "inner_product":
+        return {"rtol": 1e-11, "atol": 1e-11}
     if metric == "mahalanobis":
         return {"rtol": 1e-6, "atol": 1e-9}
     return {"rtol": 1e-11, "atol": 1e-14 if metric == "cosine" else 0}
@@ -68,7 +78,7 @@ def assert_exact(answer, truth, k, metric="euclidean"):
 
 def recall(distances, truth):
     kth = np.sort(truth, axis=1)[:, distances.shape[1] - 1]
-    return (distances <= kth[:, None] * (1 + 1e-9)).mean()
+    return (distances <= (kth + 1e-9 * np.abs(kth))[:, None]).mean()
 
 
 def awkward_data(name, rng, n=700, d=7):

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from manual import HnswIndex
-from oracle import AWKWARD, METRICS, all_distances, assert_contract, assert_exact, awkward_data
+from oracle import AWKWARD, METRICS, all_distances, assert_contract, assert_exact, awkward_data, suits
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 
@@ -42,8 +42,8 @@ BACKENDS = {
 every_backend = pytest.mark.parametrize("make", BACKENDS.values(), ids=BACKENDS)
 
 
-def check_all_metrics(make, X, queries, ks):
-    for metric, p in METRICS:
+def check_all_metrics(make, X, queries, ks, kind="normal"):
+    for metric, p in (each for each in METRICS if suits(each[0], kind)):
         index = make(metric=metric, p=p)
         try:
             index.check_parameters()
@@ -62,7 +62,7 @@ def check_all_metrics(make, X, queries, ks):
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_awkward_data(make, kind):
     X, queries = awkward_data(kind, np.random.default_rng(0), n=320)
-    check_all_metrics(make, X, queries, [1, 40, len(X)])
+    check_all_metrics(make, X, queries, [1, 40, len(X)], kind)
 
 
 @every_backend
@@ -170,6 +170,7 @@ def test_values_that_are_not_finite_are_refused_by_row(make, value):
         (lambda: SloppyIndex(target_recall=0.5).fit(np.eye(2)), "would do nothing"),
         (lambda: SloppyIndex(effort=5).fit(np.eye(2)), "effort would do nothing"),
         (lambda: HnswIndex(p=1).fit(np.eye(2)), "by manhattan; it has euclidean, cosine, mahalanobis"),
+        (lambda: ExactIndex("dot").fit(np.eye(2) * 1e200), "inner products would not fit"),
         (lambda: ExactIndex(algorithm="kdtree").fit(np.eye(2)), "Did you mean 'kd_tree'"),
         (lambda: ExactIndex().fit(np.ones(3)), "reshape"),
         (lambda: ExactIndex().fit(np.empty((0, 3))), "no rows"),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from oracle import AWKWARD, METRICS, all_distances, assert_exact, awkward_data, tolerances
+from oracle import AWKWARD, METRICS, all_distances, assert_exact, awkward_data, suits, tolerances
 from scipy.spatial.distance import cdist
 
 from nearlab import ExactIndex
@@ -27,7 +27,7 @@ problems = st.tuples(
     st.integers(1, 70),
     st.sampled_from([*METRICS, ("minkowski", 1.01), ("minkowski", 12)]),
     st.integers(1, 120),
-)
+).filter(lambda problem: (problem[0], problem[4][0]) != ("huge", "inner_product"))
 
 
 def unpack(problem):
@@ -40,7 +40,12 @@ def unpack(problem):
 def test_every_algorithm_and_batch_gives_the_same_bits(problem):
     X, queries, metric, p, k = unpack(problem)
     expected = ExactIndex(metric, p, "brute").fit(X).search(queries, k)
-    if metric != "mahalanobis" or problem[0] in ("normal", "ties", "offset"):  # elsewhere rank is a matter of taste
+    is_clear = metric != "mahalanobis" or problem[0] in (
+        "normal",
+        "ties",
+        "offset",
+    )  # elsewhere, rank is a matter of taste
+    if is_clear and suits(metric, problem[0]):
         assert_exact(expected, all_distances(X, queries, metric, p), k, metric)
     for algorithm in ALGORITHMS:
         index = ExactIndex(metric, p, algorithm, n_jobs=1).fit(X)
@@ -73,7 +78,7 @@ def test_the_bounds_enclose_every_distance(problem):
             answer = new_answer(1, len(space), len(space))
             Scan(space, itemsize, False, 1).search(query[None], answer, 1)
             true = answer.distances[0][np.argsort(answer.ids[0])][pools[-1].ids[0, : len(space)]]
-            true = np.sqrt(2 * true) if metric == "cosine" else true
+            true = space.embedded_distances(true[None], query[None])[0]
             assert (pools[-1].bounds[0, 1, : len(space)] * (1 + 1e-9) >= true).all()
 
 

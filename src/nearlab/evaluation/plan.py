@@ -27,7 +27,7 @@ from nearlab.evaluation.own_code import own_modules, source_of
 from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, SCORES
 from nearlab.evaluation.scoring import Scoring
 from nearlab.models import Dataset, Rule
-from nearlab.search import BACKENDS, NeighborIndex, UnsupportedError, new_index
+from nearlab.search import BACKENDS, METRICS, NeighborIndex, UnsupportedError, new_index
 
 MOST_FOLD_ROWS = 20_000_000  # configurations × folds
 PER_SEARCH = ("effort", "target_recall")  # they reuse one build
@@ -208,6 +208,22 @@ def _builds_by_space(
     return builds
 
 
+def _depths(
+    ks: tuple[int, ...], rules: Sequence[Rule], space: SearchSpace, skipped: list[str]
+) -> list[tuple[tuple[int, ...], tuple[Rule, ...]]]:
+    """The K and the rules of each search."""
+    if not rules:  # recall is a promise about one K, so without labels each K gets a search of its own
+        return [((k,), ()) for k in ks]
+    by_rows: dict[str, list[Rule]] = {}
+    for rule in rules:
+        try:
+            rule.check_metric(METRICS[space.metric])
+            by_rows.setdefault(_silenced(rule), []).append(rule)
+        except UnsupportedError as error:
+            skipped.append(str(error).partition(". ")[0])
+    return [(ks, tuple(shared)) for shared in by_rows.values() if ks]
+
+
 def _check_size(size: int, n_folds: int, n_ks: int) -> None:
     if size > MOST_CONFIGURATIONS or size * n_folds > MOST_FOLD_ROWS:
         raise InputError(
@@ -232,18 +248,13 @@ def make_plan(
     deepest = min(fold.deepest(dataset) for fold in folds)
     ks = first_ks(axes, len(dataset), deepest, skipped)
     rules = voting_rules(axes, scoring.class_weights) if scoring else ()
-    by_rows: dict[str, list[Rule]] = {}
-    for rule in rules:
-        by_rows.setdefault(_silenced(rule), []).append(rule)
-    # Recall is a promise about one K, so without labels each K gets a search of its own.
-    depths = [(ks, tuple(shared)) for shared in by_rows.values() if ks] if scoring else [((k,), ()) for k in ks]
     builds = _builds_by_space(axes, dataset, seed, skipped)
     n_searches = sum(len(build.searches) for each in builds.values() for build in each)
     _check_size(n_searches * len(ks) * max(len(rules), 1), len(folds), len(ks))
 
     searches: list[Search] = []
     for space, own_builds in builds.items():
-        possible = []
+        possible, depths = [], _depths(ks, rules, space, skipped)
         for backend, parameters, variants in own_builds:
             setup = Setup(space, backend.name, backend.kind, parameters)
             for variant in variants:

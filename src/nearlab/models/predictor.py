@@ -46,6 +46,7 @@ class Predictor(MultiOutputMixin, NeighborsBase):
 
     def fit_dataset(self, dataset: Dataset) -> Self:
         """Fit on rows that are already encoded."""
+        self.rule.check_metric(self._new_index().check_parameters())
         self._fit_rows(dataset, Recipe(self.scaling, self.reduce, self.reduce_dims), voting_rows(dataset, self.rule))
         if not self.index_.is_exact:
             self.index_.prepare(self.depth_)
@@ -61,6 +62,7 @@ class Predictor(MultiOutputMixin, NeighborsBase):
         retriever, rule, k = self.retriever_, self.rule, self.n_neighbors_
         depth = min(self.depth_, self.index_.n_rows_ - (own_rows is not None))
         check_count("n_neighbors", k, most=depth)
+        rule.check_metric(self.index_.metric_)
         blocks = retriever.search(queries, depth, [rule.ties], own_rows)
         tables = retriever.tabulate(blocks, (len(queries), k), [rule.ties], own_rows)[rule.ties]
         return [

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search import TIE_TOLERANCE, Neighborhoods, inlined, kernel
+from nearlab.search import Neighborhoods, inlined, kernel, tied_with
 from nearlab.typing import Array
 
 _TIED_VOTE = 1.0 - 1e-9  # sums that differ only by their order of addition
@@ -86,7 +86,7 @@ def gather(
                 end, rank = end + size, rank + 1
                 if not (share and end > place and rank < counts[line]):
                     break
-                if distances[line, rank] > distance * (1.0 + TIE_TOLERANCE):
+                if distances[line, rank] > tied_with(distance):
                     break
             for member in range(shell, entry):
                 table.ends[member] = end
@@ -105,7 +105,7 @@ def _break_tie(tally: Array, nearest: Array, labels: Array, count: int, top: flo
             least = min(least, nearest[slot])
     winner, best = 0, -np.inf
     for slot in range(count):
-        if tally[slot] >= top * _TIED_VOTE and nearest[slot] <= least * (1.0 + TIE_TOLERANCE):
+        if tally[slot] >= top * _TIED_VOTE and nearest[slot] <= tied_with(least):
             merit = (sizes[labels[slot]] - (labels[slot] == own)) * len(sizes) - labels[slot]
             if merit > best:
                 winner, best = slot, merit

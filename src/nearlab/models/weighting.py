@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError, check_choice, check_number, suggest
+from nearlab.search import Metric, UnsupportedError
 from nearlab.typing import Array
 
 WEIGHTINGS = ("uniform", "distance", "gaussian")
@@ -40,6 +41,13 @@ class Rule:
                 check_number(f"class_weight[{label!r}]", weight, 0, 1e100)
         elif self.class_weight is not None:
             check_choice("class_weight", self.class_weight, ("none", "balanced"))
+
+    def check_metric(self, metric: Metric) -> None:
+        if metric.is_signed and self.weights in ("distance", "gaussian"):
+            raise UnsupportedError(
+                f"weights={self.weights} needs distances above zero, which {metric.name} does not give. "
+                "Use weights=uniform."
+            )
 
     @property
     def varies_with_k(self) -> bool:

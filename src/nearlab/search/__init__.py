@@ -7,8 +7,8 @@ from nearlab.search.duplicates import Duplicates, find_duplicates
 from nearlab.search.found_points import FoundPoints, keeping, replay
 from nearlab.search.index import Neighborhoods, NeighborIndex, without_own
 from nearlab.search.kernels.jit import inlined, kernel
-from nearlab.search.kernels.selection import TIE_TOLERANCE
-from nearlab.search.metrics import METRICS, find_metric, resolve_metric, usual_name
+from nearlab.search.kernels.selection import tied_with
+from nearlab.search.metrics import METRICS, Metric, find_metric, resolve_metric, usual_name
 from nearlab.search.parameters import DEFAULT_RECALL, UnsupportedError
 from nearlab.search.persistence import OtherRowsError
 from nearlab.search.projection import Projection
@@ -23,10 +23,10 @@ __all__ = [
     "DEFAULT_RECALL",
     "LARGEST_VALUE",
     "METRICS",
-    "TIE_TOLERANCE",
     "Duplicates",
     "ExactIndex",
     "FoundPoints",
+    "Metric",
     "NeighborIndex",
     "Neighborhoods",
     "OtherRowsError",
@@ -50,6 +50,7 @@ __all__ = [
     "row_blocks",
     "thread_count",
     "thread_limit",
+    "tied_with",
     "usual_name",
     "without_own",
 ]

@@ -12,7 +12,7 @@ from nearlab.search.engine import Engine
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.parameters import Configured
 from nearlab.search.probes import Probes, given_probes, made_up_probes, sample_probes
-from nearlab.search.proposals import Vectors, candidates_wanted, check_proposed, verify_proposals
+from nearlab.search.proposals import Vectors, candidates_wanted, check_proposed, measure_giants, verify_proposals
 from nearlab.search.subclassing import names_protected
 from nearlab.search.tuning import Attempt, Tuner, attempt_by_proposing, checked_range
 from nearlab.typing import Array
@@ -90,6 +90,7 @@ class Approximation:
         """Returns for how many queries the backend came up short, so that exact search answered."""
         if self._verifies_itself:
             backend.find_neighbors(queries, answer, effort, threads, None)
+            measure_giants(self.space, queries, answer)
             return self.engine.complete(queries, answer, threads)
         count = candidates_wanted(answer.k, answer.ids.shape[1], len(self.space))
 
@@ -101,6 +102,7 @@ class Approximation:
             return np.hstack([found, self._hidden[nearest.ids]])
 
         verify_proposals(self.space, queries, proposals, answer, threads)
+        measure_giants(self.space, queries, answer)
         return self.engine.complete(queries, answer, threads)
 
     def effort(self, backend: Configured, k: int, threads: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.search import costs
-from nearlab.search.arrays import Matrix, as_rows, check_matrix, new_scratch
+from nearlab.search.arrays import LARGEST_VALUE, Matrix, as_rows, check_matrix, new_scratch
 from nearlab.search.covariance import given_whitening, whitening
 from nearlab.search.kernels import distance
 from nearlab.search.kernels.distance import Geometry
@@ -16,6 +16,8 @@ from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
 _NOTHING, _NO_MATRIX = np.empty(0), np.empty((0, 0, 0))
+_LARGEST_FACTOR = 1e140  # of an inner product
+_GIANTS = 32  # rows that may be measured for every query
 
 
 class Embedding(NamedTuple):
@@ -25,6 +27,7 @@ class Embedding(NamedTuple):
     high: float
     projection: Projection | Stretch | None = None  # from a query to the coordinates of `points`
     gain: float = 0.0  # the most by which it can enlarge a query's values
+    giants: Array = np.empty(0, np.int64)  # points that the embedding misplaces, so that every query must measure them
 
 
 Embedder = Callable[[Embedding, Array, int], Embedding]  # (the plain embedding, all fitted rows, threads)
@@ -35,17 +38,36 @@ def plain_embedding(matrix: Matrix, p: float) -> Embedding:
     return Embedding(values, Geometry(distance.NORM, p, values.shape[1], _NOTHING, _NOTHING, _NO_MATRIX), low, high)
 
 
-def by_angle(plain: Embedding, fitted: Array, threads: int) -> Embedding:
-    """Unit vectors. The distance is 1 − cos."""
-    lengths, rows = np.empty(len(plain.points)), as_rows(plain.points)
+def lengths_of(values: Array, threads: int) -> Array:
+    lengths, rows = np.empty(len(values)), as_rows(values)
     in_pieces(
         lambda start, stop: distance.measure_lengths(rows, start, stop, lengths, new_scratch(rows.dims)),
         len(lengths),
         costs.lengths_seconds(len(lengths), rows.dims),
         threads,
     )
-    dims = rows.dims + int(lengths.min() < distance.SHORTEST)
+    return lengths
+
+
+def by_angle(plain: Embedding, fitted: Array, threads: int) -> Embedding:
+    """Unit vectors. The distance is 1 − cos."""
+    lengths = lengths_of(plain.points, threads)
+    dims = plain.geometry.dims + int(lengths.min() < distance.SHORTEST)
     return Embedding(plain.points, plain.geometry._replace(kind=distance.COSINE, dims=dims, lengths=lengths), -1.0, 1.0)
+
+
+def by_product(plain: Embedding, fitted: Array, threads: int) -> Embedding:
+    """Rows on a sphere of one more dimension. The distance is −q·x."""
+    if max(-plain.low, plain.high) > _LARGEST_FACTOR:
+        raise InputError(f"X has a value over {_LARGEST_FACTOR:g}, whose inner products would not fit a float64.")
+    lengths, dims = lengths_of(plain.points, threads), plain.geometry.dims + 1
+    longest = lengths.max()
+    if len(lengths) > _GIANTS**2 and dims > costs.ALWAYS_THIN:  # a few giants would crowd all others at the pole
+        usual = np.partition(lengths, -_GIANTS)[-_GIANTS]
+        longest = lengths[lengths <= 2 * usual].max()
+    geometry = plain.geometry._replace(kind=distance.PRODUCT, dims=dims, longest=max(float(longest), distance.SHORTEST))
+    giants = np.flatnonzero(lengths > geometry.longest)
+    return Embedding(plain.points, geometry, -1.0, 1.0, None, LARGEST_VALUE / _LARGEST_FACTOR, giants)
 
 
 def by_covariance(plain: Embedding, fitted: Array, threads: int) -> Embedding:

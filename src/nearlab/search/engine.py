@@ -10,7 +10,7 @@ import numpy as np
 from nearlab.search import costs
 from nearlab.search.kernels.selection import GAVE_UP, Answer
 from nearlab.search.scan import Scan, code_sizes
-from nearlab.search.space import Space, fill_in, new_answer, part_of
+from nearlab.search.space import Space, blank_like, fill_in, new_answer, part_of
 from nearlab.search.stages import Facts, choose_stage
 from nearlab.search.tree import SpatialTree
 from nearlab.typing import Array
@@ -95,7 +95,7 @@ class Engine:
             return 0
         (short,) = (answer.counts < answer.k).nonzero()
         if len(short):
-            exact = new_answer(len(short), answer.k, answer.ids.shape[1])
+            exact = blank_like(answer, short)
             self.search(queries[short], exact, threads)
             fill_in(answer, short, exact)
         return len(short)
@@ -134,6 +134,6 @@ class Engine:
             self._coarse_waste += costs.GIVING_UP * len(left) * saving
             with self._lock:
                 finer = self._scan(self._sizes[-1], threads)
-            rest = new_answer(len(left), answer.k, answer.ids.shape[1])
+            rest = blank_like(answer, left)
             finer.search(queries[left], rest, threads)
             fill_in(answer, left, rest)

@@ -55,4 +55,4 @@ def _measured(space: Space, queries: Array, proposed: Array, k: int, threads: in
         space.rerank(queries[start:stop], proposed[start:stop], part_of(answer, start, stop))
 
     in_pieces(measure, len(queries), proposed.size * queries.shape[1] * 2e-10, threads)
-    return answer[1:]
+    return answer.found

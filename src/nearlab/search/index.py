@@ -200,9 +200,9 @@ class NeighborIndex(Configured):
                     whole = answer.counts < width
                     unfinished.append(block[~whole])
                     if whole.any():
-                        yield Neighborhoods(block[whole], *(array[whole] for array in answer[1:]))
+                        yield Neighborhoods(block[whole], *(array[whole] for array in answer.found))
                 else:
-                    yield Neighborhoods(block, *answer[1:])
+                    yield Neighborhoods(block, *answer.found)
             pending, width = (
                 np.concatenate(unfinished) if unfinished else pending[:0],
                 (8 if self.is_exact else 2) * width + 16,

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearlab.errors import InputError, check_choice, check_number
 from nearlab.search import costs
-from nearlab.search.embedding import Embedder, by_angle, by_covariance, by_inverse_covariance, by_weights
+from nearlab.search.embedding import Embedder, by_angle, by_covariance, by_inverse_covariance, by_product, by_weights
 from nearlab.typing import Array
 
 
@@ -23,6 +23,7 @@ class Metric(NamedTuple):
     embed: Embedder | None = None
     parameters: tuple[str, ...] = ()  # the keys that `metric_params` may have
     relative_cost: float = 1.0  # of measuring one column
+    is_signed: bool = False  # distances may be negative
     # What lets a sweep skip settings that find the same neighbours. False is always safe.
     is_norm: bool = False  # of the rows' difference: a shift changes nothing, and on one column all norms agree
     rotation_invariant: bool = False
@@ -53,6 +54,7 @@ METRICS = {
         ),
         Metric("minkowski", math.nan, parameters=("p", "w"), relative_cost=costs.ANY_POWER, is_norm=True),
         Metric("chebyshev", math.inf, parameters=("w",), is_norm=True),
+        Metric("inner_product", aliases=("ip", "dot"), embed=by_product, rotation_invariant=True, is_signed=True),
     )
 }
 _NAMED_NORMS = {metric.p: metric for metric in map(METRICS.__getitem__, ("manhattan", "euclidean", "chebyshev"))}

@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearlab.search.embedding import lengths_of
 from nearlab.search.engine import Engine
 from nearlab.typing import Array
 
 FEWEST_PROBES, _MADE_UP = 50, 150
 _LARGEST_GROUP = 128  # a larger one is a cluster, which unseen queries will fall in too
 _SMALL_GROUP, _COMMON = 32, 0.4
+_PARALLEL = 0.9  # a cosine
 _BEYOND = 32  # neighbours past a group, which show the usual spacing
 KEPT_TRUTH = 100  # neighbours of each probe, which spare tuning a second exact search at any usual k
 
@@ -59,6 +61,16 @@ def twin_counts(distances: Array) -> Array:
     return (ends * ranks)[:, :_LARGEST_GROUP].max(axis=1, initial=0)
 
 
+def _count_parallel(points: Array, groups: Array) -> Array:
+    """How many of the points that follow each group's first have nearly its direction."""
+    counts, first = np.zeros(len(groups), np.int64), points[groups[:, 0]].astype(np.float64)
+    for place in range(1, groups.shape[1]):
+        (lines,) = (counts == place - 1).nonzero()
+        own, other = first[lines], points[groups[lines, place]]
+        counts[lines] += (own * other).sum(axis=1) > _PARALLEL * lengths_of(own, 1) * lengths_of(other, 1)
+    return counts
+
+
 def sample_probes(engine: Engine, most: int, most_hidden: int, seed: int, threads: int) -> Probes:
     """Up to `most` random points, whose groups together have at most `most_hidden`."""
     space = engine.space
@@ -70,7 +82,9 @@ def sample_probes(engine: Engine, most: int, most_hidden: int, seed: int, thread
     order = np.argsort(nearest.ids != chosen[:, None], axis=1, kind="stable")
     groups = np.column_stack([chosen, np.take_along_axis(nearest.ids, order[:, 1:], axis=1)])
     others = nearest.distances[:, 1:]
-    sizes = 1 + twin_counts(space.embedded_distances(others))
+    sizes = 1 + twin_counts(space.embedded_distances(others, space.points[chosen]))
+    if space.metric.is_signed:  # long rows stand out for every query, and are not its twins
+        sizes = np.minimum(sizes, 1 + _count_parallel(space.points, groups[:, : sizes.max()]))
     groups[np.arange(groups.shape[1]) >= sizes[:, None]] = -1
     points, first_seen = np.unique(groups, return_index=True)
     newly_hidden = np.bincount(first_seen[points >= 0] // groups.shape[1], minlength=most)

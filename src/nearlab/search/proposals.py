@@ -76,6 +76,17 @@ def check_proposed(proposed: Any, n_queries: int) -> Array:
     return np.array(positions, np.int64, order="C")
 
 
+def measure_giants(space: Space, queries: Array, answer: Answer) -> None:
+    """Add the points that no structure can be trusted to propose. A short answer stays short."""
+    if not len(space.giants):
+        return
+    short, giants = answer.counts < answer.k, space.giants
+    giants = giants[answer.allowed[giants]] if len(answer.allowed) else giants
+    found = np.where(np.arange(answer.ids.shape[1]) < answer.counts[:, None], answer.ids, -1)
+    space.rerank(queries, np.hstack([found, np.tile(giants, (len(queries), 1))]), answer)
+    answer.counts[short] = 0
+
+
 def verify_proposals(
     space: Space, queries: Array, propose: Callable[[Array, slice], Array], answer: Answer, threads: int
 ) -> None:

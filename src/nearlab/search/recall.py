@@ -8,9 +8,14 @@ from nearlab.search.kernels.selection import TIE_TOLERANCE
 from nearlab.typing import Array
 
 
+def with_ties(distances: Array) -> Array:
+    """As the kernels' `tied_with`."""
+    return distances * (1 + np.copysign(TIE_TOLERANCE, distances))
+
+
 def query_recall(found: Array, truth: Array, k: int) -> Array:
     """For each query, the share of its first k distances that lie within the true k-th."""
-    return np.count_nonzero(found[:, :k] <= truth[:, k - 1 : k] * (1 + 2 * TIE_TOLERANCE), axis=1) / k
+    return np.count_nonzero(found[:, :k] <= with_ties(with_ties(truth[:, k - 1 : k])), axis=1) / k
 
 
 def assured_recall(recalls: Array, k: int, margin: float) -> float:

@@ -10,7 +10,7 @@ from nearlab.search.kernels import tile
 from nearlab.search.kernels.codes import GROUP, Coding, Panels, encode_panels
 from nearlab.search.kernels.scan import Block, scan
 from nearlab.search.kernels.selection import GAVE_UP, Answer, pool_capacity
-from nearlab.search.space import Space, new_answer, part_of
+from nearlab.search.space import Space, blank_like, part_of
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
@@ -115,10 +115,10 @@ class Scan:
 
     def _share_rows(self, queries: Array, answer: Answer, seconds: float, threads: int, stop: Array) -> int:
         """A few queries are limited by memory, so each thread reads a share of the rows."""
-        n_panels, width = len(self.panels.words), answer.ids.shape[1]
+        n_panels = len(self.panels.words)
 
         def work(start: int, end: int) -> tuple[Answer, int]:
-            share, panels = new_answer(len(queries), answer.k, width), Panels(*(a[start:end] for a in self.panels))
+            share, panels = blank_like(answer, slice(None)), Panels(*(a[start:end] for a in self.panels))
             share.ids.fill(-1)
             return share, self._run(queries, panels, share, len(queries), stop)
 

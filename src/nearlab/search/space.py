@@ -10,7 +10,7 @@ from nearlab.errors import InputError
 from nearlab.search.arrays import LARGEST_VALUE, Matrix, as_rows, check_matrix, new_scratch, padded, row_blocks
 from nearlab.search.costs import Costs
 from nearlab.search.duplicates import Duplicates, find_duplicates, has_many_duplicates
-from nearlab.search.embedding import plain_embedding
+from nearlab.search.embedding import lengths_of, plain_embedding
 from nearlab.search.kernels import codes, distance, selection, tile
 from nearlab.search.kernels.selection import Answer, Pool
 from nearlab.search.metrics import Metric
@@ -28,11 +28,18 @@ def new_answer(n_queries: int, k: int, width: int) -> Answer:
 def part_of(answer: Answer, start: int, stop: int) -> Answer:
     if stop - start == len(answer.counts):
         return answer
-    return Answer(answer.k, answer.distances[start:stop], answer.ids[start:stop], answer.counts[start:stop])
+    return Answer(answer.k, *(array[start:stop] for array in answer.found), answer.allowed, answer.limits[start:stop])
+
+
+def blank_like(answer: Answer, queries: Array | slice) -> Answer:
+    """Another answer to the same question, for some of the queries."""
+    blank = new_answer(len(answer.counts[queries]), answer.k, answer.ids.shape[1])
+    limits = answer.limits[queries] if len(answer.limits) else answer.limits
+    return Answer(answer.k, *blank.found, answer.allowed, limits)
 
 
 def fill_in(answer: Answer, queries: Array, part: Answer) -> None:
-    answer.distances[queries], answer.ids[queries], answer.counts[queries] = part[1:]
+    answer.distances[queries], answer.ids[queries], answer.counts[queries] = part.found
 
 
 def _tile_norm(p: float) -> int:
@@ -71,7 +78,7 @@ class Space:
         if metric.embed is not None:
             fitted = fitted if learn_from is None else _transformed(learn_from, metric, "X", threads)
             embedding = metric.embed(embedding, fitted.values, threads)
-        self.points, self.geometry, self.low, self.high, self.projection, self._gain = embedding
+        self.points, self.geometry, self.low, self.high, self.projection, self._gain, self.giants = embedding
         if metric.transform or self.projection:  # now, since the last bits of computed points differ between CPUs
             self.checksum = _checksum(matrix.values, None)
         self._derive()
@@ -144,8 +151,11 @@ class Space:
             self.scratch(),
         )
 
-    def embedded_distances(self, distances: Array) -> Array:
-        """True distances as the norm between embedded points."""
+    def embedded_distances(self, distances: Array, queries: Array) -> Array:
+        """True (queries, places) distances as the norm between embedded points."""
+        if self.geometry.kind == distance.PRODUCT:
+            most = np.maximum(lengths_of(queries, 1) * self.geometry.longest, distance.LEAST_PRODUCT)
+            return np.sqrt(np.maximum(2 + 2 * distances / most[:, None], 0))
         return np.sqrt(2 * distances) if self.geometry.kind == distance.COSINE else distances
 
     @cached_property

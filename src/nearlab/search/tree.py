@@ -10,7 +10,7 @@ from nearlab.search.kernels import tree as kernels
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.selection import LARGEST_OFFER, Answer, pool_capacity
 from nearlab.search.metrics import resolve_metric
-from nearlab.search.space import Space, fill_in, new_answer, part_of
+from nearlab.search.space import Space, blank_like, fill_in, part_of
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
@@ -75,10 +75,8 @@ class SpatialTree:
             return self._search(queries, answer, threads)
         # In a tree of their own the queries fall into an order in which the next needs what the last has read.
         own = Space(check_matrix(queries, "queries", threads), resolve_metric("euclidean"), threads, collapse=False)
-        order, ordered = (
-            SpatialTree(own, False, threads).tree.ids,
-            new_answer(len(queries), answer.k, answer.ids.shape[1]),
-        )
+        order = SpatialTree(own, False, threads).tree.ids
+        ordered = blank_like(answer, order)
         steps = self._search(queries[order], ordered, threads)
         fill_in(answer, order, ordered)
         return steps

@@ -10,7 +10,7 @@ from nearlab.errors import InputError, check_count, check_number
 from nearlab.search.engine import Engine
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.probes import FEWEST_PROBES, KEPT_TRUTH, Probes, outside_groups
-from nearlab.search.proposals import candidates_wanted, verify_proposals
+from nearlab.search.proposals import candidates_wanted, measure_giants, verify_proposals
 from nearlab.search.recall import assured_recall, query_recall
 from nearlab.search.space import Space, new_answer
 from nearlab.typing import Array
@@ -152,6 +152,7 @@ class Tuner:
 
         def shortfall(effort: int) -> float:
             attempt(queries, groups, points, answer := new_answer(n_probes, k, k), effort)
+            measure_giants(space, queries, answer)
             short = answer.counts < k
             answer.distances[short], answer.ids[short] = distances[short], points[short]
             recalls = query_recall(space.as_rows(answer.distances, answer.ids, k)[0], truth, k)

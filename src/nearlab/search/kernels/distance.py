@@ -1,7 +1,10 @@
 """True distances in float64, and the embedding in which filters look for candidates.
 
 Cosine is Euclidean on unit vectors (‖u − v‖² = 2·(1 − cos)) and Mahalanobis is Euclidean after
-whitening. Embedded points only propose candidates: `distance` reads the stored values.
+whitening. For the inner product, a row x becomes (x/M, √(1 − ‖x‖²/M²)) and a query (q/‖q‖, 0), where M is the
+longest row's length, so that ‖u − v‖² = 2 − 2·q·x/(‖q‖·M).
+
+Embedded points only propose candidates: `distance` reads the stored values.
 """
 
 import math
@@ -25,10 +28,12 @@ from nearlab.search.kernels.lanes import (
 )
 from nearlab.typing import Array
 
-NORM, COSINE, WHITENED = 0, 1, 2
+NORM, COSINE, WHITENED, PRODUCT = range(4)
 EPSILON = 2.0**-52
 _FETCHED = 4096  # bytes of a row to ask for early; the hardware follows on from there
 SHORTEST = 1e-300  # a shorter vector has no reciprocal length, and counts as zero
+LEAST_PRODUCT = 1e-280  # of two lengths; below it, inner products underflow
+_ANYWHERE = 1e3  # as the error of an embedded point, which no filter can then rule out
 
 
 class Rows(NamedTuple):
@@ -46,6 +51,7 @@ class Geometry(NamedTuple):
     lengths: Array  # Euclidean: of each fitted row for cosine, of each row of the matrix for whitening
     centre: Array  # whitening: the mean,
     whitening: Array  # and the lower-triangular matrix, as (blocks, columns, 16 outputs)
+    longest: float = 0.0  # M; the few rows that are longer are always measured
 
 
 @inlined
@@ -149,10 +155,10 @@ def _whiten(whitening: Array, vector: Array, dims: int, out: Array) -> float:
 @inlined
 def measure(
     geometry: Geometry, rows: Rows, queries: Rows, query: int, ids: Array, count: int, out: Array, scratch: Array
-) -> None:
-    """Write the true distances from one query to the rows `ids[:count]`."""
+) -> float:
+    """Write the true distances from one query to the rows `ids[:count]`. Returns its length, where that counts."""
     values, unit, gap = scratch[0], scratch[1], scratch[2]
-    length = read_row(queries, query, values, geometry.kind == COSINE)
+    length = read_row(queries, query, values, geometry.kind != NORM)
     if geometry.kind == COSINE:
         _rescale(values, rows.dims, 1.0 / length, unit)
     ahead = 1 + 4096 // (64 + min(rows.dims * rows.itemsize, _FETCHED))  # candidates are scattered in memory
@@ -165,6 +171,8 @@ def measure(
         row = ids[place]
         if geometry.kind == COSINE:
             out[place] = _cosine(rows, row, geometry.lengths[row], values, length, unit, gap)
+        elif geometry.kind == PRODUCT:
+            out[place] = 0.0 - _sum_over(rows, row, values, TRUE)
         elif geometry.p == 1.0 or geometry.p == math.inf:
             sums = peaks = splat(0.0)
             for start in range(0, rows.dims, WIDTH):
@@ -182,6 +190,7 @@ def measure(
                 out[place] = _whiten(geometry.whitening, gap, rows.dims, unit)
             else:
                 out[place] = _norm(gap, rows.dims, geometry.p)
+    return length
 
 
 @inlined
@@ -209,10 +218,17 @@ def embed(geometry: Geometry, rows: Rows, row: int, is_query: bool, scratch: Arr
         for column in range(rows.dims):
             noise += abs(centred[column]) * geometry.lengths[column]
         return 4.0 * (rows.dims + 2) * EPSILON * noise
-    length = read_row(rows, row, point, geometry.kind == COSINE)
+    length = read_row(rows, row, point, geometry.kind != NORM)
     if geometry.kind == NORM:
         return 0.0
-    _rescale(point, rows.dims, 1.0 / length if length >= SHORTEST else 0.0, point)
+    scale = length
+    if geometry.kind == PRODUCT:
+        scale = length * (length * geometry.longest > LEAST_PRODUCT) if is_query else max(length, geometry.longest)
+    _rescale(point, rows.dims, 1.0 / scale if scale >= SHORTEST else 0.0, point)
+    if geometry.kind == PRODUCT:
+        point[rows.dims] = 0.0 if is_query else math.sqrt(max(1.0 - (length / scale) ** 2, 0.0))
+        # Rounding, and the tolerance for ties, move the square of a distance, and so the distance by their root.
+        return math.sqrt(1e-9 + 8 * rows.dims * EPSILON) if is_query or length <= geometry.longest else _ANYWHERE
     # A zero row lies on an axis of its own, √2 from every unit vector. A zero query stays at the
     # origin, equally far from all rows, so that no filter can prefer one to another.
     point[rows.dims] = 1.0 if length < SHORTEST and not is_query else 0.0
@@ -220,7 +236,10 @@ def embed(geometry: Geometry, rows: Rows, row: int, is_query: bool, scratch: Arr
 
 
 @inlined
-def embedded_distance(geometry: Geometry, distance: float) -> float:
+def embedded_distance(geometry: Geometry, distance: float, query_length: float) -> float:
+    if geometry.kind == PRODUCT:
+        most = query_length * geometry.longest
+        return math.sqrt(max(2.0 + 2.0 * distance / most, 0.0)) if most > LEAST_PRODUCT else math.inf
     return math.sqrt(2.0 * distance) if geometry.kind == COSINE else distance
 
 

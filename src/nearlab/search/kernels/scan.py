@@ -16,7 +16,9 @@ from nearlab.search.kernels.selection import (
     VERIFIED,
     Answer,
     Pool,
+    is_allowed,
     open_slot,
+    set_limit,
     settle,
     sharpen,
     verify,
@@ -40,7 +42,9 @@ class Block(NamedTuple):
 
 
 @inlined
-def _offer(coding: Coding, panels: Panels, panel: int, block: Block, line: int, pool: Pool, slot: int) -> None:
+def _offer(
+    coding: Coding, panels: Panels, panel: int, block: Block, line: int, pool: Pool, slot: int, allowed: Array
+) -> None:
     """Add the rows that passed the tile to a query's candidates, with the bounds of `codes.py`."""
     mask, held, first_row = block.masks[line], pool.tally[slot, HELD], panels.first_row[panel]
     distances, errors, excesses = block.distances[line], panels.terms[panel, REACH], panels.excess[panel]
@@ -55,8 +59,13 @@ def _offer(coding: Coding, panels: Panels, panel: int, block: Block, line: int, 
         lower[place] = (coded * coding.shrink - error) * coding.unit
         upper[place] = (coded * coding.stretch + error) * coding.unit + (query_excess + excesses[lane]) * 1.000001
         ids[place] = first_row + np.int64(lane)
-        held += 1
+        held += is_allowed(allowed, first_row + np.int64(lane))
     pool.tally[slot, HELD] = held
+
+
+@inlined
+def _set_reach(coding: Coding, block: Block, pool: Pool, slot: int) -> None:
+    block.terms[slot, REACH] = (pool.limit[slot] / coding.unit + block.errors[slot, 0]) / coding.shrink * (1.0 + 1e-6)
 
 
 @kernel
@@ -85,10 +94,13 @@ def scan(
             )
             for word in range(n_words):
                 block.words[slot, word] = block.codes[word]
-            block.terms[slot, SIZE], block.terms[slot, STEP], block.terms[slot, REACH] = norm, step, math.inf
+            block.terms[slot, SIZE], block.terms[slot, STEP] = norm, step
             unsigned_rows = coding.norm == EUCLIDEAN and coding.itemsize == 1
             block.biases[slot, BIAS] = -128 * np.int64(code_sum) if unsigned_rows else 0
             block.errors[slot, 0], block.errors[slot, 1] = error, excess
+            if len(answer.limits):
+                set_limit(geometry, queries, base + slot, pool, slot, answer)
+            _set_reach(coding, block, pool, slot)
 
         height, active = (1 if size < 3 or coding.norm == MINKOWSKI else HEIGHT), size
         shape = coding.norm, coding.itemsize, height, n_words
@@ -104,13 +116,12 @@ def scan(
                     line = lowest_bit(hits)
                     hits &= hits - 1
                     slot = top + line
-                    _offer(coding, panels, panel, block, line, pool, slot)
+                    _offer(coding, panels, panel, block, line, pool, slot, answer.allowed)
                     if pool.tally[slot, HELD] < pool.tally[slot, DUE]:
                         continue
                     if settle(pool, slot, answer):
                         verify(geometry, rows, queries, base + slot, pool, slot, answer)
-                    reach = (pool.limit[slot] / coding.unit + block.errors[slot, 0]) / coding.shrink
-                    block.terms[slot, REACH] = reach * (1.0 + 1e-6)
+                    _set_reach(coding, block, pool, slot)
                     if pool.tally[slot, VERIFIED] > budget:
                         block.terms[slot, REACH], answer.counts[base + slot] = math.nan, GAVE_UP
                         active -= 1

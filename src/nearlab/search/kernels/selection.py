@@ -8,8 +8,10 @@ survives is measured in float64 and ordered by (distance, row).
 import math
 from typing import NamedTuple
 
-from nearlab.search.kernels.distance import Geometry, Rows, embedded_distance, measure
-from nearlab.search.kernels.jit import inlined, kernel, routine
+import numpy as np
+
+from nearlab.search.kernels.distance import Geometry, Rows, embedded_distance, measure, read_row
+from nearlab.search.kernels.jit import TRUE, Integer, inlined, kernel, routine
 from nearlab.search.kernels.lanes import (
     WIDTH,
     at_most,
@@ -40,6 +42,12 @@ class Answer(NamedTuple):
     distances: Array  # (queries, width)
     ids: Array  # (queries, width)
     counts: Array  # (queries,) places filled, or GAVE_UP
+    allowed: Array = np.empty(0, bool)  # (rows,) those that may be in it; empty for all
+    limits: Array = np.empty(0)  # (queries,) distances past which no row is wanted; empty for none
+
+    @property
+    def found(self) -> tuple[Array, Array, Array]:
+        return self.distances, self.ids, self.counts
 
 
 class Pool(NamedTuple):
@@ -65,6 +73,24 @@ def open_slot(pool: Pool, slot: int, answer: Answer, query: int) -> None:
 
 
 @routine
+def set_limit(geometry: Geometry, queries: Rows, query: int, pool: Pool, slot: int, answer: Answer) -> None:
+    """Start an open slot from the answer's own limit."""
+    length = read_row(queries, query, pool.vectors[0], TRUE)
+    pool.limit[slot] = embedded_distance(geometry, answer.limits[query], length) * SLACK
+
+
+@inlined
+def is_allowed(allowed: Array, row: Integer) -> bool:
+    return not len(allowed) or allowed[np.uint64(row)]
+
+
+@inlined
+def tied_with(distance: float) -> float:
+    """The largest distance that differs from this one, which may be negative, only by rounding."""
+    return distance * (1.0 + (TIE_TOLERANCE if distance >= 0 else -TIE_TOLERANCE))
+
+
+@routine
 def bound_kth(values: Array, count: int, k: int) -> float:
     """A value with at least k of `values[:count]` at or under it, and few more.
 
@@ -81,7 +107,7 @@ def bound_kth(values: Array, count: int, k: int) -> float:
     for _ in range(24):
         if within <= k + (k >> 3) or high <= low * 1.0005:
             break
-        middle, under = midway(low, high), 0
+        middle, under = midway(low, high) if low >= 0 else 0.5 * (low + high), 0
         for start in range(0, count, WIDTH):
             under += count_bits(at_most(load(values, start), splat(middle)))
         low, high, within = (low, middle, under) if under >= k else (middle, high, within)
@@ -124,7 +150,7 @@ def verify(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool
     """Measure a slot's candidates, merge them into the query's answer, and empty the slot."""
     distances, ids, count = pool.bounds[slot, 0], pool.ids[slot], pool.tally[slot, HELD]
     best, best_ids, known = answer.distances[query], answer.ids[query], answer.counts[query]
-    measure(geometry, rows, queries, query, ids, count, distances, pool.vectors)
+    length = measure(geometry, rows, queries, query, ids, count, distances, pool.vectors)
     pool.tally[slot, HELD] = 0
     pool.tally[slot, VERIFIED] += count
 
@@ -132,7 +158,7 @@ def verify(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool
         distances[count + place], ids[count + place] = best[place], best_ids[place]
     count += known
     if count > answer.k + WIDTH:  # sorting costs more than dropping the hopeless
-        reach, kept = bound_kth(distances, count, answer.k) * SLACK, 0
+        reach, kept = tied_with(bound_kth(distances, count, answer.k)), 0
         last, last_id = (best[known - 1], best_ids[known - 1]) if known == len(best) else (math.inf, 0)
         for place in range(count):
             distance, row = distances[place], ids[place]
@@ -142,13 +168,14 @@ def verify(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool
     if count > 1 and _sort(distances, ids, count, pool.spare_distances, pool.spare_ids):
         distances, ids = pool.spare_distances, pool.spare_ids
 
-    reach = distances[answer.k - 1] * (1.0 + TIE_TOLERANCE) if count >= answer.k else math.inf
+    reach = tied_with(distances[answer.k - 1]) if count >= answer.k else math.inf
+    reach = min(reach, answer.limits[query]) if len(answer.limits) else reach
     filled = 0
     while filled < min(count, len(best)) and distances[filled] <= reach:
         best[filled], best_ids[filled] = distances[filled], ids[filled]
         filled += 1
     answer.counts[query] = filled
-    pool.limit[slot] = min(pool.limit[slot], embedded_distance(geometry, reach) * SLACK)
+    pool.limit[slot] = min(pool.limit[slot], embedded_distance(geometry, reach, length) * SLACK)
 
 
 @inlined
@@ -177,8 +204,8 @@ def sharpen(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Poo
         pool.spare_ids[count] = pool.ids[slot, place]
         count += pool.bounds[slot, 1, place] <= pool.limit[slot]
     if k <= count < pool.tally[slot, HELD] // 2:
-        measure(geometry, rows, queries, query, pool.spare_ids, count, pool.spare_distances, pool.vectors)
-        reach = embedded_distance(geometry, bound_kth(pool.spare_distances, count, k))
+        length = measure(geometry, rows, queries, query, pool.spare_ids, count, pool.spare_distances, pool.vectors)
+        reach = embedded_distance(geometry, bound_kth(pool.spare_distances, count, k), length)
         pool.limit[slot] = min(pool.limit[slot], reach * SLACK)
 
 

@@ -29,7 +29,19 @@ from nearlab.search.kernels.lanes import (
     splat,
     store,
 )
-from nearlab.search.kernels.selection import DUE, HELD, SLACK, Answer, Pool, bound_kth, open_slot, settle, verify
+from nearlab.search.kernels.selection import (
+    DUE,
+    HELD,
+    SLACK,
+    Answer,
+    Pool,
+    bound_kth,
+    is_allowed,
+    open_slot,
+    set_limit,
+    settle,
+    verify,
+)
 from nearlab.typing import Array
 
 LEAF, SMALLEST_LEAF = 48, 8
@@ -235,7 +247,9 @@ def descend(
             excess += 2.0 * abs(point[column] - clipped)
             point[column] = clipped / tree.unit
         stack[0, 0] = stack[0, 1] = 0.0
-        pending, reach = 1, math.inf
+        if len(answer.limits):
+            set_limit(geometry, queries, query, pool, slot, answer)
+        pending, reach = 1, _reduced(tree, pool.limit[slot] + error)
         while pending and not stop[0]:
             pending -= 1
             node, gap = np.int64(stack[pending, 0]), stack[pending, 1]
@@ -253,9 +267,8 @@ def descend(
             for base in range(0, size, WIDTH):
                 store(leaf, base, _reduced_distances(tree, point, start + base))
                 steps += 1
-            if (
-                reach == math.inf and size > answer.k and not held
-            ):  # the first leaf sets a limit before it offers anything
+            # The first leaf sets a limit before it offers anything.
+            if reach == math.inf and size > answer.k and not (held or len(answer.allowed)):
                 kth = bound_kth(leaf, size, answer.k)
                 kth = (math.sqrt(kth) if tree.p == 2.0 else kth) * tree.unit * tree.stretch + error + excess
                 pool.limit[slot], pool.tally[slot, DUE] = min(pool.limit[slot], kth * SLACK), answer.k * 3 // 2 + 4
@@ -269,7 +282,7 @@ def descend(
                     lower[place] = distance * tree.shrink - error
                     upper[place] = distance * tree.stretch + error + excess
                     ids[place] = tree.ids[np.uint64(start) + lane]
-                    held += 1
+                    held += is_allowed(answer.allowed, ids[place])
             pool.tally[slot, HELD] = held
             if held >= pool.tally[slot, DUE]:
                 if settle(pool, slot, answer):

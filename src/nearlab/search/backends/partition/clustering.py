@@ -62,7 +62,7 @@ def nearest_centres(centres: Array, vectors: Array, count: int, p: float, thread
 
 def distances_to_centres(centres: Array, vectors: Array, p: float, threads: int) -> Array:
     """(vectors, centres), squared under the 2-norm."""
-    _, ascending, order, _ = nearest_centres(centres, vectors, len(centres), p, threads)
+    ascending, order, _ = nearest_centres(centres, vectors, len(centres), p, threads).found
     distances = np.empty_like(ascending)
     np.put_along_axis(distances, order, ascending ** (2 if p == 2 else 1), axis=1)
     return distances
@@ -98,7 +98,7 @@ class Assigner:
         self.centres, self.p, self._between = centres, p, _squares_between(centres)
 
     def __call__(self, vectors: Array, threads: int) -> Homes:
-        _, distances, ids, _ = nearest_centres(self.centres, vectors, _CANDIDATES, self.p, threads)
+        distances, ids, _ = nearest_centres(self.centres, vectors, _CANDIDATES, self.p, threads).found
         to_first = distances[:, 0] ** (2 if self.p == 2 else 1)
         if ids.shape[1] == 1:
             return Homes(ids[:, 0], ids[:, 0], np.zeros(len(ids)), to_first)

@@ -98,7 +98,7 @@ class PartitionIndex(NeighborIndex):
         homes = Homes(*map(np.concatenate, zip(*parts, strict=True)))
         membership = choose_members(homes, clustering)
         self._use(reducer, axes, centres, membership, threads)
-        distances = space.embedded_distances(distances) / reducer.coding.unit
+        distances = space.embedded_distances(distances, queries) / reducer.coding.unit
         known = Examples(probes, lost, distances, membership.homes(neighbors))
         self._curves = measure_curves(known, centres, membership, p, threads)
 

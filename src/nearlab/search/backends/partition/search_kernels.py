@@ -37,7 +37,8 @@ def search_partitions(
     hidden: Array,
 ) -> None:
     """Answer each query in a slot of its own, or give it up. `hidden` lists points that each must not find."""
-    n_queries, deep = len(answer.counts), Answer(effort.depth, answer.distances, answer.ids, answer.counts)
+    n_queries = len(answer.counts)
+    deep = Answer(effort.depth, answer.distances, answer.ids, answer.counts, answer.allowed, answer.limits)
     for top in range(0, n_queries, HEIGHT):
         count = min(HEIGHT, n_queries - top)
         reduce(geometry, reducer, queries, top, count, TRUE, tile, slots.reduced, slots.lost, slots.scratch)

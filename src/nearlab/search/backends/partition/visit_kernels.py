@@ -45,6 +45,7 @@ from nearlab.search.kernels.selection import (
     Answer,
     Pool,
     bound_kth,
+    is_allowed,
     settle,
     verify,
 )
@@ -73,6 +74,7 @@ def _offer(
     line: int,
     pool: Pool,
     hidden: Array,
+    allowed: Array,
 ) -> None:
     """Add the rows that passed the tile to a query's candidates, unless it has met them in another partition."""
     mask, held, members, distances = (
@@ -91,7 +93,7 @@ def _offer(
         met = visited[group] | (wanted[group] & -np.int64(np.int64(other) < partition))
         estimate = max(np.float64(distances[lane]), 0.0)
         lower[place], upper[place], ids[place] = estimate - margin, estimate + margin, point
-        held += ~met >> np.int64(other & np.uint64(63)) & 1
+        held += ~met >> np.int64(other & np.uint64(63)) & is_allowed(allowed, point)
         if hidden.shape[1] and _is_hidden(point, hidden[slot]):
             held = np.int64(place)
     pool.tally[slot, HELD] = held
@@ -213,7 +215,7 @@ def visit(
         words_in(partitions.geometry.dims, coding.itemsize),
     )
     panel_words, n_partitions = panels.words.shape[1], len(starts) - 1
-    crowd = 2 * deep.k if itemsize == NIBBLE and not hidden.shape[1] else PANEL
+    crowd = 2 * deep.k if itemsize == NIBBLE and not (hidden.shape[1] or len(answer.allowed)) else PANEL
     partition, place, done = slots.listed[0], 0, 0
     while partition < n_partitions:
         following, end, slots.ends[partition] = slots.listed[place + 1], slots.ends[partition], 0
@@ -241,7 +243,7 @@ def visit(
                     is_new = not pool.tally[slot, HELD] and pool.limit[slot] == math.inf
                     if is_new and count_bits(tile.masks[line]) > crowd:
                         _thin_out(slots, tile, line, deep.k + 1)
-                    _offer(partitions, partition, panel, slots, slot, tile, line, pool, hidden)
+                    _offer(partitions, partition, panel, slots, slot, tile, line, pool, hidden, answer.allowed)
                     if pool.tally[slot, HELD] >= pool.tally[slot, DUE]:
                         if settle(pool, slot, deep):
                             limit = pool.limit[slot]  # an estimate, which no true distance may replace
