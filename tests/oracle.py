@@ -132,3 +132,12 @@ AWKWARD = [
     *["heavy tails", "clusters", "tiny", "huge", "zero vectors", "sorted"],
     *["uint8", "int8", "bool", "float32", "big-endian", "strided"],
 ]
+
+
+def embeddings(n, dims=48, seed=0):
+    """Topics of unequal size and width, with most of the variance along a few axes."""
+    shape, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    topics, widths = 1.5 * shape.normal(size=(60, dims)), shape.uniform(0.5, 1.2, 60)
+    chosen = rng.choice(60, n, p=shape.dirichlet(np.full(60, 2.0)))
+    rows = (topics[chosen] + widths[chosen, None] * rng.normal(size=(n, dims))) * 0.93 ** np.arange(dims)
+    return rows @ np.linalg.qr(shape.normal(size=(dims, dims)))[0]

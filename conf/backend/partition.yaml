@@ -2,4 +2,5 @@
 _target_: nearlab.PartitionIndex
 target_recall: null
 effort: null
+memory_mb: null
 random_state: null

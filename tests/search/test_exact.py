@@ -13,11 +13,11 @@ from oracle import AWKWARD, METRICS, all_distances, assert_exact, awkward_data, 
 from scipy.spatial.distance import cdist
 
 from nearlab import ExactIndex
+from nearlab.search.answers import new_answer
 from nearlab.search.engine import Engine
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.selection import GAVE_UP
 from nearlab.search.scan import Scan, code_sizes
-from nearlab.search.space import new_answer
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 problems = st.tuples(
@@ -57,7 +57,7 @@ def test_every_algorithm_and_batch_gives_the_same_bits(problem):
 def test_the_bound_loses_no_neighbour_at_any_code_size(problem):
     X, queries, metric, p, k = unpack(problem)
     space = ExactIndex(metric, p).fit(X).space_
-    queries, k = space.check_queries(queries, X.shape[1], 1), min(k, len(space))
+    queries, k = space.coordinates(queries, "queries", 1), min(k, len(space))
     unfiltered = new_answer(len(queries), k, k)
     space.rerank(queries, np.tile(np.arange(len(space)), (len(queries), 1)), unfiltered)
     for itemsize in code_sizes(space):
@@ -71,7 +71,7 @@ def test_the_bounds_enclose_every_distance(problem):
     """Asked for all rows, the filter leaves every upper bound behind in its pool."""
     X, queries, metric, p, _ = unpack(problem)
     space = ExactIndex(metric, p).fit(X[:60]).space_
-    queries, pools, new_pool = space.check_queries(queries, X.shape[1], 1), [], space.new_pool
+    queries, pools, new_pool = space.coordinates(queries, "queries", 1), [], space.new_pool
     space.new_pool = lambda *size: pools.append(new_pool(*size)) or pools[-1]
     for itemsize in code_sizes(space):
         for query in queries[np.abs(queries.astype(float)).max(axis=1) > 0][:6]:
@@ -164,6 +164,7 @@ def test_mahalanobis_matches_the_inverse_covariance(d):
     assert not distances[:, 0].any()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ or not tile._X86, reason="runs the other x86 paths")
 @pytest.mark.parametrize("cpu", ["haswell", "generic"])
 def test_on_other_cpus(cpu):

@@ -6,22 +6,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from oracle import METRICS, all_distances, assert_contract, assert_exact, recall
+from oracle import METRICS, all_distances, assert_contract, assert_exact, embeddings, recall
 from scipy.spatial.distance import cdist
 
 from nearlab import KNNClassifier, PartitionIndex, load
 from nearlab.search import tuning
 from nearlab.search.backends.partition import clustering
-
-
-def embeddings(n, dims=48, seed=0):
-    """Topics of unequal size and width, with most of the variance along a few axes."""
-    shape, rng = np.random.default_rng(0), np.random.default_rng(seed)
-    topics, widths = 1.5 * shape.normal(size=(60, dims)), shape.uniform(0.5, 1.2, 60)
-    chosen = rng.choice(60, n, p=shape.dirichlet(np.full(60, 2.0)))
-    rows = (topics[chosen] + widths[chosen, None] * rng.normal(size=(n, dims))) * 0.93 ** np.arange(dims)
-    return rows @ np.linalg.qr(shape.normal(size=(dims, dims)))[0]
-
 
 X, QUERIES = embeddings(20_000), embeddings(600, seed=1)
 KINDS = {

@@ -62,7 +62,7 @@ def explain(model: Predictor, matrix: Array) -> Explanation:
     query, everyone = retriever.transform(matrix), np.arange(len(dataset))
 
     # With each row as a class of its own, the usual tally gives each row's weight.
-    counter = VoteCounter(everyone, everyone, dataset.row_weights, retriever.index.space_.duplicates)
+    counter = VoteCounter(everyone, everyone, dataset.row_weights, retriever.index.duplicates_)
     blocks = retriever.search(query, model.depth_, [rule.ties], None)
     (table,) = tabulate(blocks, (1, k), [(counter, rule.ties)], None, 1)
     plain = type(rule)(rule.weights, rule.ties, None, rule.epsilon, rule.sigma)

@@ -55,7 +55,7 @@ class Retriever:
         self.preprocessor, self.index = preprocessor, index
         outputs = zip(dataset.targets.T, dataset.classes or [None] * dataset.targets.shape[1], strict=True)
         self.counters = [
-            VoteCounter(target, classes, dataset.row_weights, index.space_.duplicates) for target, classes in outputs
+            VoteCounter(target, classes, dataset.row_weights, index.duplicates_) for target, classes in outputs
         ]
 
     @property

@@ -16,8 +16,8 @@ from nearlab.models.manifest import FORMAT, Labels, Manifest, SavedBackend
 from nearlab.models.predictor import Predictor
 from nearlab.models.preprocessing import Preprocessor
 from nearlab.models.retriever import Retriever, voting_rows
-from nearlab.models.trust import Trusted, class_path, trusted_class
-from nearlab.search import BACKENDS, NeighborIndex, OtherRowsError, backend_name
+from nearlab.models.trust import Trusted, trusted_class
+from nearlab.search import BACKENDS, NeighborIndex, OtherRowsError, backend_name, class_path, read_index_file
 from nearlab.tables import Schema
 from nearlab.typing import Array
 from nearlab.version import __version__
@@ -75,6 +75,19 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     return array
 
 
+def _new_index(kind: type[NeighborIndex], parameters: dict[str, Any]) -> NeighborIndex:
+    if unknown := [name for name in parameters if name not in kind.defaults()]:
+        raise InputError(f"The file sets {unknown[0]!r}, which is no longer a parameter of {kind.__name__}.")
+    return kind(**parameters)
+
+
+def load_index(path: Path, trust: list[Trusted], check_rows: bool) -> NeighborIndex:
+    opened, ours = read_index_file(path, check_rows), {class_path(kind): kind for kind in BACKENDS.values()}
+    saved = opened.description
+    kind = ours.get(saved.class_path) or trusted_class(saved.class_path, trust)
+    return _new_index(kind, saved.parameters).adopt_file(opened)
+
+
 def _parameters(manifest: Manifest, trust: list[Trusted]) -> dict[str, Any]:
     parameters = dict(manifest.parameters)
     if isinstance(saved := parameters["backend"], SavedBackend):
@@ -82,9 +95,7 @@ def _parameters(manifest: Manifest, trust: list[Trusted]) -> dict[str, Any]:
             kind = BACKENDS[check_choice("backend", saved.name, BACKENDS)]
         else:
             kind = trusted_class(str(saved.class_path), trust)
-        if unknown := [name for name in saved.parameters if name not in kind.defaults()]:
-            raise InputError(f"The model sets {unknown[0]!r}, which is no longer a parameter of {kind.__name__}.")
-        parameters["backend"] = kind(**saved.parameters)
+        parameters["backend"] = _new_index(kind, saved.parameters)
     return parameters
 
 
@@ -116,13 +127,11 @@ def _as_damage(path: Path) -> Iterator[None]:
     except (InputError, MemoryError, PermissionError):
         raise
     except Exception as error:  # damage can surface as nearly any error of zipfile, json or NumPy
-        raise InputError(f"{str(path)!r} is damaged, or is not a nearlab model ({error}).") from error
+        raise InputError(f"{str(path)!r} is damaged, or is no nearlab model or index ({error}).") from error
 
 
 def load(path: Path, kinds: Sequence[type[Model]], trust: list[Trusted]) -> Model:
     """What a user's backend raises is no damage to the file, and passes as it is."""
-    if not path.is_file():
-        raise InputError(f"There is no model file at {str(path)!r}.")
     with _as_damage(path), zipfile.ZipFile(path) as archive:
         manifest = Manifest.from_json(archive.read(_MANIFEST), str(path))
         arrays = {name: _read_array(archive, name) for name in manifest.arrays}

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Iterable
 
 from nearlab.errors import InputError
-from nearlab.search import NeighborIndex
+from nearlab.search import NeighborIndex, class_path
 
 Trusted = str | type[NeighborIndex]
 
@@ -15,10 +15,6 @@ class UntrustedBackendError(InputError):
     def __init__(self, message: str, class_path: str = "") -> None:
         super().__init__(message)
         self.class_path = class_path
-
-
-def class_path(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _is_importable(path: str) -> bool:
@@ -63,5 +59,5 @@ def trusted_class(saved: str, trust: list[Trusted]) -> type[NeighborIndex]:
         if exact or class_path(kind) == saved or not (_is_importable(saved) and _is_importable(class_path(kind))):
             return kind
     way_out = f"trust=[{saved!r}]" if _is_importable(saved) else "the class itself as trust"
-    message = f"This model needs the backend {saved!r}, and loading it runs that code. To allow it, pass {way_out}."
+    message = f"This file needs the backend {saved!r}, and loading it runs that code. To allow it, pass {way_out}."
     raise UntrustedBackendError(message, saved)

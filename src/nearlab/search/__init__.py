@@ -5,7 +5,9 @@ from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.backends.faiss.index import has_effort
 from nearlab.search.duplicates import Duplicates, find_duplicates
 from nearlab.search.found_points import FoundPoints, keeping, replay
+from nearlab.search.growing import Growing
 from nearlab.search.index import Neighborhoods, NeighborIndex, without_own
+from nearlab.search.index_file import is_index_file, read_index_file
 from nearlab.search.kernels.jit import inlined, kernel
 from nearlab.search.kernels.selection import tied_with
 from nearlab.search.metrics import METRICS, Metric, find_metric, resolve_metric, usual_name
@@ -16,6 +18,7 @@ from nearlab.search.recall import query_recall
 from nearlab.search.registry import BACKENDS, backend_name, new_index
 from nearlab.search.rounding import differ_by_rounding
 from nearlab.search.space import distances_to
+from nearlab.search.subclassing import class_path
 from nearlab.search.threads import in_pieces, thread_count, thread_limit
 
 __all__ = [
@@ -26,6 +29,7 @@ __all__ = [
     "Duplicates",
     "ExactIndex",
     "FoundPoints",
+    "Growing",
     "Metric",
     "NeighborIndex",
     "Neighborhoods",
@@ -34,6 +38,7 @@ __all__ = [
     "UnsupportedError",
     "backend_name",
     "check_matrix",
+    "class_path",
     "differ_by_rounding",
     "distances_to",
     "find_duplicates",
@@ -41,10 +46,12 @@ __all__ = [
     "has_effort",
     "in_pieces",
     "inlined",
+    "is_index_file",
     "keeping",
     "kernel",
     "new_index",
     "query_recall",
+    "read_index_file",
     "replay",
     "resolve_metric",
     "row_blocks",

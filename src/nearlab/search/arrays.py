@@ -1,6 +1,5 @@
 """Checking users' arrays, and storing them in the types that kernels read."""
 
-import io
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -67,6 +66,11 @@ def row_blocks(values: Array) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(values), step)]
 
 
+def spans(starts: Array, counts: Array) -> Array:
+    """`counts[i]` positions from each `starts[i]` on."""
+    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+
+
 def is_read_only_map(values: Any) -> bool:
     while isinstance(values, np.ndarray):
         if isinstance(values, np.memmap) and values.mode == "r":
@@ -120,6 +124,9 @@ def _as_bytes(given: Array, threads: int) -> Matrix | None:
 
 def check_matrix(data: Any, name: str, threads: int, copy: bool = False) -> Matrix:
     """Validate `data`. With `copy`, the result is safe from later changes to it."""
+    is_small = type(data) is np.ndarray and data.ndim == 2 and 0 < data.nbytes <= _CACHED_BYTES
+    if is_small and not copy and data.dtype in _STORED and data.flags.c_contiguous:  # the usual few queries
+        return Matrix(data, *_copied_range(None, data, 0, name))
     given = _as_numbers(data, name)
     dtype = given.dtype if given.dtype in _STORED else stored_type(given.dtype)
     in_place = given.dtype == dtype and given.flags.c_contiguous and (not copy or is_read_only_map(data))
@@ -158,15 +165,3 @@ def _not_finite(part: Array, first_row: int, name: str) -> InputError:
         f"{name} holds {value} in row {first_row + row}, column {column}. "
         f"Values must be finite, and no larger than {LARGEST_VALUE:g}."
     )
-
-
-def pack(**arrays: Any) -> bytes:
-    """Named arrays as checksummed bytes, without pickle."""
-    buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
-    return buffer.getvalue()
-
-
-def unpack(data: Any) -> dict[str, Array]:
-    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-        return dict(arrays)

@@ -1,7 +1,7 @@
 """What a backend implements. Ours and users' have this one interface."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.proposals import Vectors
@@ -22,6 +22,8 @@ class Backend:
 
     supported_norms: ClassVar[tuple[float, ...] | None] = None  # the values of p that it can search by; None is all
     serialized_by: ClassVar[str | None] = None  # the package whose version serialised bytes must match
+    structure_format: ClassVar[int] = 1  # bytes of another number are not read, and the structure is built again
+    deserializes_in_place: ClassVar[bool] = False  # `deserialize` gets an array of the mapped file, and not bytes
     # A graph or a tree favours its own rows. So the rows that tune it are kept out of it, and searched exactly.
     withholds_probes: ClassVar[bool] = True
     most_probes: ClassVar[int] = 2000  # more take longer to tune on, and leave less effort to spare
@@ -73,6 +75,17 @@ class Backend:
         """
         raise NotImplementedError
 
+    def find_among(self, queries: Array, answer: Answer, effort: int, share: float, threads: int) -> None:
+        """As `find_neighbors`, but only among `answer.allowed`, which is this share of the points."""
+        raise NotImplementedError
+
+    def grow_from(self, older: Self, vectors: Vectors) -> bool:
+        """In place of `build`: the structure of `older`, which must not change, with these further vectors.
+
+        Returns False if it cannot take them. It needs `withholds_probes = False`.
+        """
+        raise NotImplementedError
+
     def refine_settings(self, vectors: Vectors, least_effort: EffortTrial) -> None:
         """After building, a chance to choose other settings by the effort that they need."""
 
@@ -94,3 +107,11 @@ class Backend:
     @classmethod
     def verifies_itself(cls) -> bool:
         return cls.find_neighbors is not Backend.find_neighbors
+
+    @classmethod
+    def filters(cls) -> bool:
+        return cls.verifies_itself() and cls.find_among is not Backend.find_among
+
+    @classmethod
+    def grows(cls) -> bool:
+        return cls.grow_from is not Backend.grow_from and not cls.withholds_probes

@@ -1,4 +1,4 @@
-"""What searching costs, in rough seconds on one thread. These figures steer choices, and never change an answer."""
+"""What searching costs, in rough seconds on one thread. They steer choices, and never change an exact answer."""
 
 import math
 
@@ -39,6 +39,11 @@ USUAL_K, MARGIN_DEVIATIONS, ROWS_MET_PER_CENTRE = 10, 1.6, 6  # what the axes ar
 MOST_ROWS_MET = 5000  # in a larger index, verifying is as much dearer as the scan is longer
 WORTH_APPROXIMATING = 0.6  # of the cost of exact search
 _FEWEST_PARTITIONED, _THICKEST_TREE = 8000, 8  # points, and dimensions
+
+# Changes and filters. These decide between exact and approximate answers, and so must be the same on every CPU.
+MOST_GROWTH = 3  # times the rows of the last build
+MOST_REMOVED, MOST_WAITING = 0.2, 0.25  # shares of the rows, past which a new build pays
+WIDEST_COPIED, MOST_COPIED_BYTES = 0.75, 2**28  # of the rows that a filter allows
 
 
 class Costs:
@@ -99,6 +104,21 @@ def rows_worth_scanning(costs: Costs, dims: int, n_centres: int) -> int:
     exact = costs.n_points * (7e-11 + costs.dims * CODE_PRODUCT * costs.slowdown)
     row = 1.2e-10 + dims * CODE_PRODUCT * costs.slowdown
     return max(round(exact / row) - n_centres, 0)
+
+
+def code_bytes(n_points: int, dims: int) -> int:
+    """The most that exact search holds: codes of both sizes."""
+    return n_points * (3 * dims + 48)
+
+
+def rows_worth_moving(n_points: int) -> int:
+    """New rows that repay a pass over the others, and slow a search by up to a third while they wait."""
+    return max(256, n_points // 40)
+
+
+def worth_filtering(n_allowed: int, share: float) -> bool:
+    """Whether a structure beats exact search of the allowed points. Its work grows as the root of the rows it meets."""
+    return share >= 1 / 32 and n_allowed > 20 * math.sqrt(n_allowed) / share
 
 
 def worth_a_coarse_trial(n_queries: int, fine_query: float) -> bool:

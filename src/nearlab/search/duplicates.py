@@ -23,6 +23,24 @@ class Duplicates(NamedTuple):
     def first_rows(self) -> Array:
         return self.members[self.starts[:-1]]
 
+    def extended(self, n_rows: int) -> "Duplicates":
+        """With further rows, each a point of its own."""
+        if not n_rows:
+            return self
+        new, n_points = np.arange(n_rows), len(self.starts) - 1
+        added = n_points + new, self.starts[-1] + 1 + new, len(self.members) + new
+        return Duplicates(*map(np.concatenate, zip(self, added, strict=True)))
+
+    def only(self, rows: Array) -> "Duplicates":
+        """With only the members in a mask of the rows. A point may be left with none."""
+        is_kept = rows[self.members]
+        return self._replace(starts=np.append(0, np.cumsum(is_kept))[self.starts], members=self.members[is_kept])
+
+    def by_first_row(self, n_points: int) -> Array:
+        """Those of the first points that have members."""
+        points = np.flatnonzero(np.diff(self.starts[: n_points + 1]))
+        return points[np.argsort(self.members[self.starts[points]])]
+
     def nearest_rows(self, distances: Array, points: Array, k: int) -> tuple[Array, Array]:
         """The first k rows, from the first k points (or all of them)."""
         out, ids = np.empty((len(points), k)), np.empty((len(points), k), np.int64)

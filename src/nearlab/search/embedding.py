@@ -97,6 +97,31 @@ def by_weights(weights: Array, plain: Embedding, fitted: Array, threads: int) ->
     return _projected(plain, Stretch(_centre(plain, len(weights)), factors), _gain(factors[None]), threads)
 
 
+def embedded_like(model: Embedding, matrix: Matrix, threads: int) -> Embedding:
+    """Other stored points, with what the model has learned."""
+    geometry, plain = model.geometry, plain_embedding(matrix, model.geometry.p)
+    if geometry.kind == distance.WHITENED:  # unlike the fitted rows, they may lie anywhere
+        gaps = np.maximum(matrix.values.max(axis=0) - geometry.centre[: plain.geometry.dims], 0)
+        gaps += np.maximum(geometry.centre[: len(gaps)] - matrix.values.min(axis=0), 0)
+        reach = max(float(gaps @ geometry.lengths), 1.0)
+        return Embedding(matrix.values, geometry, -reach, reach)
+    embed = {distance.COSINE: by_angle, distance.PRODUCT: by_product}.get(geometry.kind)
+    return embed(plain, matrix.values, threads) if embed else plain
+
+
+def joined(first: Embedding, points: Array, threads: int) -> Embedding | None:
+    """For `points`, which start with those of `first`. None if the others would change how those are embedded."""
+    later = embedded_like(first, check_matrix(points[len(first.points) :], "X", threads), threads)
+    geometry = first.geometry
+    if later.geometry.dims > geometry.dims or later.geometry.longest > geometry.longest or len(later.giants):
+        return None
+    if geometry.kind == distance.COSINE:
+        geometry = geometry._replace(lengths=np.concatenate([geometry.lengths, later.geometry.lengths]))
+    return first._replace(
+        points=points, geometry=geometry, low=min(first.low, later.low), high=max(first.high, later.high)
+    )
+
+
 def _gain(matrix: Array) -> float:
     return float(np.abs(matrix).sum(axis=0).max())
 

@@ -8,15 +8,18 @@ import threading
 import numpy as np
 
 from nearlab.search import costs
+from nearlab.search.answers import blank_like, continue_in, fill_in, new_answer, part_of
 from nearlab.search.kernels.selection import GAVE_UP, Answer
 from nearlab.search.scan import Scan, code_sizes
-from nearlab.search.space import Space, blank_like, fill_in, new_answer, part_of
+from nearlab.search.space import Space
 from nearlab.search.stages import Facts, choose_stage
 from nearlab.search.tree import SpatialTree
 from nearlab.typing import Array
 
 
 class Engine:
+    most_copied = costs.MOST_COPIED_BYTES  # for a filter's own engine
+
     def __init__(self, space: Space, algorithm: str = "auto", leaf_size: int | None = None) -> None:
         self.space, self.algorithm, self.leaf_size = space, algorithm, leaf_size
         self._lock = threading.Lock()
@@ -27,9 +30,6 @@ class Engine:
         self._confirmed: set[int] = set()  # those of them that the whole tree has shown
         self._scanned_seconds = 0.0
         self._coarse_queries, self._coarse_waste = 0, 0.0  # seconds that finer codes would have saved
-
-    def __reduce__(self) -> tuple[type["Engine"], tuple[Space, str, int | None]]:
-        return Engine, (self.space, self.algorithm, self.leaf_size)  # codes depend on the CPU
 
     @property
     def nbytes(self) -> int:
@@ -42,6 +42,7 @@ class Engine:
 
     def first_stage(self, n_queries: int, k: int, threads: int) -> Scan | SpatialTree:
         """The stage that a batch of this size starts in, built if need be."""
+        self.space.check()
         with self._lock:
             facts = self._note_batch(n_queries, k)
             if (stage := choose_stage(facts)) == "trial":
@@ -84,21 +85,13 @@ class Engine:
         steps = SpatialTree(sample, False, 1).search(queries, new_answer(n_queries, depth, depth), 1)
         return space.costs.tree_query_from_trial(k, steps / n_queries)
 
+    def prepare(self, n_queries: int, k: int, threads: int) -> None:
+        self.first_stage(n_queries, k, threads)
+
     def nearest(self, queries: Array, k: int, threads: int) -> Answer:
         answer = new_answer(len(queries), k, k)
         self.search(queries, answer, threads)
         return answer
-
-    def complete(self, queries: Array, answer: Answer, threads: int) -> int:
-        """Answer the queries that have fewer than k points so far, and return how many those were."""
-        if len(queries) == 1 and answer.counts[0] >= answer.k:  # far quicker than any operation on an array
-            return 0
-        (short,) = (answer.counts < answer.k).nonzero()
-        if len(short):
-            exact = blank_like(answer, short)
-            self.search(queries[short], exact, threads)
-            fill_in(answer, short, exact)
-        return len(short)
 
     def _is_on_probation(self, k: int, n_queries: int) -> bool:
         """In many dimensions, a sample's tree can promise far more than the whole tree keeps."""
@@ -137,3 +130,22 @@ class Engine:
             rest = blank_like(answer, left)
             finer.search(queries[left], rest, threads)
             fill_in(answer, left, rest)
+
+
+class PiecewiseEngine(Engine):
+    """Within a limit on memory: the codes of a few points at a time are made, scanned and dropped."""
+
+    def __init__(self, space: Space, most_bytes: int) -> None:
+        super().__init__(space)
+        self.most_copied = most_bytes // 2
+        self._step = max(most_bytes // costs.code_bytes(1, space.geometry.dims), 64)
+
+    def prepare(self, n_queries: int, k: int, threads: int) -> None:
+        """Nothing may be kept."""
+
+    def search(self, queries: Array, answer: Answer, threads: int) -> None:
+        answer.counts.fill(0)
+        for start in range(0, len(self.space), self._step):
+            points = slice(start, start + self._step)
+            piece = Engine(self.space.subset(points), "brute")
+            continue_in(piece.search, start, answer.allowed[points], queries, answer, threads)

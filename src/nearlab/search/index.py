@@ -1,25 +1,35 @@
 """The interface that every backend stands behind."""
 
-from collections.abc import Iterator
+import math
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from nearlab.errors import InputError, check_count
-from nearlab.names import as_pandas, find_columns
-from nearlab.search import costs, persistence
-from nearlab.search.approximate import EXACT, Approximation, approximate
+from nearlab.errors import InputError, check_count, check_number
+from nearlab.names import as_pandas
+from nearlab.search import costs, index_file, persistence
+from nearlab.search.answers import new_answer
+from nearlab.search.approximate import EXACT, approximate, tuning_sample
 from nearlab.search.arrays import check_matrix
-from nearlab.search.engine import Engine
-from nearlab.search.kernels.selection import Answer
-from nearlab.search.parameters import Configured, check_one_aim, fingerprint
+from nearlab.search.contents import Contents
+from nearlab.search.duplicates import Duplicates
+from nearlab.search.filters import Filter
+from nearlab.search.ids import Ids
+from nearlab.search.parameters import Configured, check_one_aim, describe_rows, fingerprint
 from nearlab.search.persistence import Blueprint, Label
 from nearlab.search.proposals import SPARE_PLACES
+from nearlab.search.radius import within
 from nearlab.search.recall import query_recall
-from nearlab.search.space import Space, new_answer
-from nearlab.search.subclassing import is_fitted_state
+from nearlab.search.space import Space
+from nearlab.search.subclassing import backend_state, class_path
 from nearlab.search.threads import thread_count
+from nearlab.search.view import View
 from nearlab.typing import Array
 
 _BLOCK_CELLS = 2**21
@@ -39,14 +49,15 @@ class NeighborIndex(Configured):
 
     Every `search`, on every backend:
 
-    - returns `(distances, indices)`, float64 and int64, both (n_queries, k): k distinct valid rows;
-    - reports true distances, computed in float64 from the values given to `fit`;
-    - orders by (distance, row);
-    - is safe to call from several threads, and unaffected by later changes to the fitted array.
+    - returns `(distances, ids)`, both (n_queries, k), of k distinct rows, which by default are numbered on arrival;
+    - reports true distances, computed in float64 from the values given to `fit` or `add`;
+    - orders by distance, and then by arrival;
+    - is safe to call from several threads, and sees the index before a change or after it;
+    - is unaffected by later changes to the fitted array.
 
     Parameters
     ----------
-    metric : "euclidean", "manhattan", "cosine", "mahalanobis", "chebyshev", or "minkowski" with `p`.
+    metric : "euclidean", "manhattan", "cosine", "mahalanobis", "chebyshev", "inner_product", or "minkowski" with `p`.
     p : Minkowski's power, at least 1. The default, 2, is Euclidean.
     n_jobs : threads; -1 is every core that outer limits allow.
     metric_params : as in scikit-learn: {"w": weights} for a norm; {"VI": matrix} or {"V": matrix} for Mahalanobis.
@@ -56,147 +67,210 @@ class NeighborIndex(Configured):
 
     Attributes
     ----------
+    n_rows_, ids_ : the number of rows that are present, and their ids in the order of arrival.
     n_refilled_ : queries so far for which the backend proposed too few rows, so that exact search answered.
     """
 
     # Private names have two underscores, which leaves those with one to a subclass.
-    __approximation: Approximation | None
+    __contents: Contents | None = None
 
     def set_params(self, **parameters: Any) -> Self:
         """Any change but to `effort`, `target_recall` and `n_jobs` needs a new `fit` before the next search."""
-        before = fingerprint(self) if hasattr(self, "space_") else None
+        if (contents := self.__contents) is None:
+            return super().set_params(**parameters)
+        before, had_effort = fingerprint(self), self.effort is not None
         super().set_params(**parameters)
-        unbuilt = before is not None and self.effort is not None and self.__approximation is None
-        if unbuilt or (before is not None and before != fingerprint(self)):
-            del self.space_
-        elif before is not None:
+        is_unbuilt = self.effort is not None and not had_effort and contents.approximation is None
+        if is_unbuilt or before != fingerprint(self):
+            del self.space_, self.__contents
+        else:
             self.check_parameters()
             if "target_recall" in parameters:
                 check_one_aim(self)
         return self
 
-    def new_engine(self, space: Space) -> Engine:
-        """The exact search that tunes the backend and completes its answers."""
-        return Engine(space)
-
-    def fit(self, X: Any, y: Any = None, *, queries: Any = None, copy: bool = True) -> Self:
-        """Index the rows of X, (n_rows, n_columns). With `copy=False`, X must not change afterwards.
-
-        Given sample `queries`, an approximate index holds its recall on queries like them, and not like X.
-        """
-        threads = self.__read(X, copy)
-        try:
-            check_one_aim(self)
-            sample = None if queries is None else np.array(self.__check_queries(queries, threads))
-            if sample is not None and not (self.is_exact or (self.has_knob() and self.effort is None)):
-                raise InputError(f"{self!r} has no effort to tune, so queries would do nothing.")
-            self.__approximation = approximate(self, self.__engine, sample, threads)
-        except BaseException:
-            del self.space_  # half an index must not answer
-            raise
+    def __adopt(self, contents: Contents) -> Self:
+        """One assignment changes what searches see. The attributes only mirror it."""
+        before, self.__contents = self.__contents, contents
+        if before is None:
+            self.__changing, self.n_refilled_ = threading.Lock(), 0
+        describe_rows(self, contents.space, contents.n_rows)
+        old, new = before and before.approximation, contents.approximation
+        if old is not new:
+            for name in backend_state(old.backend) if old else ():
+                self.__dict__.pop(name, None)
+            self.__dict__.update(backend_state(new.backend) if new else {})
         return self
 
-    def __read(self, X: Any, copy: bool) -> int:
-        """Returns the threads to use."""
+    def __fitted(self) -> Contents:
+        if (contents := self.__contents) is None:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted with its parameters yet. Call fit(X).")
+        return contents
+
+    def fit(self, X: Any, y: None = None, *, ids: Any = None, queries: Any = None, copy: bool = True) -> Self:
+        """Index the rows of X, (n_rows, n_columns). With `copy=False`, X must not change afterwards.
+
+        `ids` are distinct integers or strings, which searches return in place of row numbers. Given sample `queries`,
+        an approximate index holds its recall on queries like them, and not like X.
+        """
+        if y is not None:
+            raise InputError("An index takes no y. Give ids= and queries= by name.")
         metric, threads, X = self.check_parameters(), thread_count(self.n_jobs), as_pandas(X)
+        check_one_aim(self)
         matrix = check_matrix(X, "X", threads, copy)
         if not len(matrix.values):
             raise InputError("X has no rows.")
-        self.space_ = Space(matrix, metric, threads)
-        self.metric_, self.n_refilled_, self.columns_ = metric, 0, list(getattr(X, "columns", ()))
-        self.n_rows_, self.n_features_in_ = matrix.values.shape
-        self.__engine = self.new_engine(self.space_)
-        self.__approximation = None
-        return threads
+        own_ids, sample = Ids.for_rows(len(matrix.values), ids), None
+        engine = self.new_engine(Space.fit(matrix, metric, threads, names=getattr(X, "columns", ())))
+        if queries is not None:
+            sample = tuning_sample(engine.space.coordinates(queries, "queries", threads), self.random_state)
+            if not (self.is_exact or (self.has_knob() and self.effort is None)):
+                raise InputError(f"{self!r} has no effort to tune, so queries would do nothing.")
+        if self.is_exact and engine.algorithm != "auto":
+            engine.prepare(1_000_000, 1, threads)
+        contents = Contents.of(engine, approximate(self, engine, sample, threads), own_ids)
+        self.n_refilled_ = 0
+        return self.__adopt(contents if sample is None or self.is_exact else replace(contents, sample=sample))
+
+    def __change(self, change: Callable[[Contents], Contents]) -> Self:
+        self.__fitted()
+        with self.__changing:
+            return self.__adopt(change(self.__fitted()))
+
+    def add(self, X: Any, ids: Any = None) -> Self:
+        """Add rows. One whose id is present replaces that row. If this fails, the index is as it was."""
+
+        def change(contents: Contents) -> Contents:
+            values = contents.space.coordinates(X, "X", thread_count(self.n_jobs))
+            added = contents.added(values, ids)
+            return added.tidied(self) if len(values) else contents
+
+        return self.__change(change)
+
+    def remove(self, ids: Any) -> Self:
+        """Remove the rows with these ids, or with this one. An unknown id is an error, and changes nothing."""
+        return self.__change(lambda contents: contents.removed(ids).tidied(self))
+
+    def rebuild(self) -> Self:
+        """Do now what changes bring about in time: drop removed rows for good, and build and tune on the others."""
+        return self.__change(lambda contents: contents.rebuilt(self))
+
+    @property
+    def ids_(self) -> Array:
+        contents = self.__fitted()
+        return contents.ids.values[contents.alive.values] if contents.alive else contents.ids.values.copy()
+
+    @property
+    def duplicates_(self) -> Duplicates | None:
+        """The rows that each point of `neighborhoods` stands for. None if each is one row."""
+        return self.__fitted().everything.duplicates
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the index to one file, which `nearlab.load` maps, without pickle."""
+        stored = persistence.store(self, self.__fitted())
+        rows = stored.points
+        description = index_file.Description(class_path(type(self)), self.get_params(), rows.dtype.str, rows.shape)
+        index_file.write(Path(path), description, stored)
+
+    def adopt_file(self, opened: index_file.Opened) -> Self:
+        """For `nearlab.load`, which has made this index from the file's description."""
+        return self.__adopt(persistence.reopen(self, opened.stored, opened.checks))
 
     def export(self) -> tuple[dict[str, Any], Array | None]:
         """Settings and bytes that spare `restore` from building again."""
-        self.__check_depth(1)
-        return persistence.export(self, self.space_, self.__approximation)
+        return persistence.export(self, self.__fitted())
 
     def restore(self, X: Any, state: dict[str, Any], data: Array | None) -> Self:
         """Like `fit(X, copy=False)`, given what `export` returned for the same rows."""
-        label = Label.read(state)
-        # `fit` may have stored whole numbers as bytes.
-        threads = self.__read(X, copy=label.dtype == "|u1" and getattr(X, "dtype", None) != np.uint8)
-        try:
-            label.check_rows(self.space_)
-            self.__approximation = persistence.reopen(self, self.__engine, label, data, threads)
-        except BaseException:
-            del self.space_
-            raise
-        return self
+        contents = persistence.restore(self, X, Label.read(state), data)
+        return self.__adopt(contents) if contents else self.fit(X, copy=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        if persistence.pickles_as_it_is(self):
-            return dict(vars(self))
-        if not hasattr(self, "space_"):
-            return {"blueprint": Blueprint(self.get_params(), None)}
-        state = {name: value for name, value in vars(self).items() if is_fitted_state(name)}
-        return state | {"_NeighborIndex__approximation": None, "blueprint": Blueprint(self.get_params(), self.export())}
+        if (contents := self.__contents) is None:
+            is_plain = persistence.pickles_as_it_is(self) and "_NeighborIndex__changing" not in vars(self)
+            return dict(vars(self)) if is_plain else {"blueprint": Blueprint(self.get_params(), None)}
+        backend = contents.approximation.backend if contents.approximation else None
+        built = backend if backend is not None and persistence.pickles_as_it_is(backend) else None
+        return {"blueprint": Blueprint(self.get_params(), persistence.store(self, contents, built is None), built)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if not isinstance(blueprint := state.get("blueprint"), Blueprint):
             self.__dict__.update(state)
             return
         type(self).__init__(self, **blueprint.parameters)
-        self.__dict__.update({name: value for name, value in state.items() if is_fitted_state(name)})
-        if blueprint.exported:
-            (label, data), threads = blueprint.exported, thread_count(self.n_jobs)
-            self.__approximation = persistence.reopen(self, self.__engine, Label.read(label), data, threads)
+        self.__dict__.update(blueprint.parameters)
+        if blueprint.stored:
+            self.__adopt(persistence.reopen(self, blueprint.stored, built=blueprint.built))
 
-    def __check_depth(self, k: Any) -> int:
-        """The number of points that hold the k nearest rows."""
-        if not hasattr(self, "space_"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted with its parameters yet. Call fit(X).")
-        if check_count("k", k) > self.n_rows_:
-            raise InputError(f"k={k} is more than the {self.n_rows_} fitted rows.")
-        return min(int(k), len(self.space_))
+    def prepare_filter(self, allow: Any) -> Filter:
+        """What `allow` takes in place of these ids, so that many searches share the work of finding their rows."""
+        prepared = allow if isinstance(allow, Filter) else Filter(allow)
+        prepared.view_of(self.__fitted())
+        return prepared
 
-    def __check_queries(self, queries: Any, threads: int) -> Array:
-        if self.columns_ and hasattr(queries := as_pandas(queries), "iloc") and queries.ndim == 2:
-            given = list(queries.columns)
-            if given != self.columns_:
-                queries = queries.iloc[:, find_columns(map(str, self.columns_), given, "the queries")]
-        return self.space_.check_queries(queries, self.n_features_in_, threads)
+    def __view(self, contents: Contents, allow: Any, k: Any = None) -> View:
+        view = contents.everything
+        if allow is not None:
+            view = (allow if isinstance(allow, Filter) else Filter(allow)).view_of(contents)
+        if k is not None and check_count("k", k) > view.n_rows:
+            rows = "fitted rows" if allow is None else "rows of the index that allow names"
+            raise InputError(f"k={k} is more than the {view.n_rows:,} {rows}.")
+        return view
 
-    def __nearest(self, queries: Array, answer: Answer, threads: int) -> None:
-        approximation = self.__approximation
-        if approximation is None or (effort := approximation.effort(self, answer.k, threads)) == EXACT:
-            self.__engine.search(queries, answer, threads)
-        else:
-            self.n_refilled_ += approximation.answer(self, queries, answer, effort, threads)
+    def search(self, queries: Any, k: int = 10, allow: Any = None) -> tuple[Array, Array]:
+        """The distances and ids of the k nearest rows of each query, both (n_queries, k).
 
-    def search(self, queries: Any, k: int = 10) -> tuple[Array, Array]:
-        """The distances and indices of the k nearest rows of each query, both (n_queries, k)."""
-        depth, threads = self.__check_depth(k), thread_count(self.n_jobs)
-        values = self.__check_queries(queries, threads)
+        `allow` is a collection of ids, or a prepared filter: only those rows are found.
+        """
+        contents, threads = self.__fitted(), thread_count(self.n_jobs)
+        view, values = self.__view(contents, allow, k), contents.engine.space.coordinates(queries, "queries", threads)
+        depth = min(int(k), view.n_points)
         answer = new_answer(len(values), depth, depth)
         if len(values):
-            self.__nearest(values, answer, threads)
-        return self.space_.as_rows(answer.distances, answer.ids, int(k))
+            self.n_refilled_ += view.search(self, values, answer, threads)
+        distances, rows = view.as_rows(answer, int(k))
+        return distances, contents.ids.of_rows(rows)
 
-    def recall(self, queries: Any, k: int = 10) -> float:
+    def search_radius(self, queries: Any, radius: float, allow: Any = None) -> tuple[list[Array], list[Array]]:
+        """For each query, the distances and ids of all rows within `radius`, or at it. It is exact on every backend."""
+        contents, threads = self.__fitted(), thread_count(self.n_jobs)
+        radius = check_number("radius", radius, -math.inf if contents.space.metric.is_signed else 0)
+        view, values = self.__view(contents, allow), contents.space.coordinates(queries, "queries", threads)
+        distances, ids = ([np.empty(0)] * len(values) for _ in range(2))
+        for positions, counts, own_distances, rows in within(view, values, radius, threads):
+            own_ids, ends = contents.ids.of_rows(rows), np.cumsum(counts).tolist()
+            for position, start, end in zip(positions.tolist(), [0, *ends], ends, strict=False):
+                distances[position], ids[position] = own_distances[start:end], own_ids[start:end]
+        return distances, ids
+
+    def recall(self, queries: Any, k: int = 10, allow: Any = None) -> float:
         """The share of what `search` finds for these queries that lies within the true k-th distance."""
-        found, threads = self.search(queries, k)[0], thread_count(self.n_jobs)
-        if not len(found):
+        contents, threads = self.__fitted(), thread_count(self.n_jobs)
+        view, values = self.__view(contents, allow, k), contents.space.coordinates(queries, "queries", threads)
+        if not len(values):
             raise InputError("recall needs at least one query.")
-        exact = self.__engine.nearest(self.__check_queries(queries, threads), self.__check_depth(k), threads)
-        return float(query_recall(found, self.space_.as_rows(exact.distances, exact.ids, int(k))[0], k).mean())
+        depth, found = min(int(k), view.n_points), []
+        for aim in (self, None):
+            view.search(aim, values, answer := new_answer(len(values), depth, depth), threads)
+            found.append(view.as_rows(answer, int(k))[0])
+        return float(query_recall(found[0], found[1], k).mean())
 
     def neighborhoods(self, queries: Any, k: int, ties: bool = True) -> Iterator[Neighborhoods]:
         """Like `search`, in blocks of bounded size. With `ties`, every point that ties with the k-th is kept."""
-        depth, threads = self.__check_depth(k), thread_count(self.n_jobs)
-        values = self.__check_queries(queries, threads)
+        contents, threads = self.__fitted(), thread_count(self.n_jobs)
+        view, values = self.__view(contents, None, k), contents.space.coordinates(queries, "queries", threads)
+        depth = min(int(k), view.n_points)
         pending, width = np.arange(len(values)), depth + ties * (depth // 2 + 32 if self.is_exact else SPARE_PLACES)
         while len(pending):
-            width, unfinished = min(width, len(self.space_)), []
+            width, unfinished = min(width, view.n_points), []
             step = max(1, _BLOCK_CELLS // width)
             for start in range(0, len(pending), step):
                 block = pending[start : start + step]
                 answer = new_answer(len(block), depth, width)
-                self.__nearest(values if len(block) == len(values) else values[block], answer, threads)
-                if ties and width < len(self.space_) and answer.counts[answer.counts.argmax()] == width:
+                self.n_refilled_ += view.search(
+                    self, values if len(block) == len(values) else values[block], answer, threads
+                )
+                if ties and width < view.n_points and answer.counts[answer.counts.argmax()] == width:
                     whole = answer.counts < width
                     unfinished.append(block[~whole])
                     if whole.any():
@@ -208,20 +282,26 @@ class NeighborIndex(Configured):
                 (8 if self.is_exact else 2) * width + 16,
             )
 
+    def __effort(self, contents: Contents, k: int) -> int:
+        self.__view(contents, None, k)
+        if not contents.approximation:
+            return EXACT
+        return contents.approximation.effort(self, min(int(k), len(contents.space)), thread_count(self.n_jobs))
+
     def prepare(self, k: int, n_queries: int = 1_000_000) -> Self:
         """Do now what the first such search would: build lazy structures, or tune the effort."""
-        depth, threads = self.__check_depth(k), thread_count(self.n_jobs)
-        if self.__approximation is None or self.__approximation.effort(self, depth, threads) == EXACT:
-            self.__engine.first_stage(n_queries, depth, threads)
+        if self.__effort(contents := self.__fitted(), k) == EXACT:
+            contents.engine.prepare(n_queries, min(int(k), len(contents.space)), thread_count(self.n_jobs))
         return self
 
     def settings(self, k: int) -> dict[str, Any]:
         """`index` is the structure in use, or "exact" where it cannot reach the target; `effort` is its knob."""
-        depth = self.__check_depth(k)
-        if self.is_exact or (self.__approximation and not self.has_knob()):
+        effort = self.__effort(contents := self.__fitted(), k)
+        if self.is_exact:
             return self.describe_structure()
-        effort = self.__approximation.effort(self, depth, thread_count(self.n_jobs)) if self.__approximation else EXACT
-        return {"index": "exact", "effort": None} if effort == EXACT else {"effort": effort} | self.describe_structure()
+        if effort == EXACT or not contents.approximation:
+            return {"index": "exact", "effort": None}
+        return ({"effort": effort} if self.has_knob() else {}) | contents.approximation.backend.describe_structure()
 
     def rough_seconds(self, n_rows: int, dims: int, n_queries: int, k: int) -> float:
         """One thread's time to fit and search, within a small factor, for a plan's estimate."""
@@ -230,8 +310,10 @@ class NeighborIndex(Configured):
     @property
     def nbytes(self) -> int:
         """The memory that the index holds, its rows included."""
-        own = (self.structure_bytes() or persistence.pickled_size(self)) if self.__approximation else 0
-        return self.space_.points.nbytes + (own or self.__engine.nbytes)
+        contents = self.__fitted()
+        backend = contents.approximation.backend if contents.approximation else None
+        own = 0 if backend is None else backend.structure_bytes() or persistence.pickled_size(backend)
+        return contents.space.points.nbytes + contents.waiting.values.nbytes + (own or contents.engine.nbytes)
 
 
 def without_own(distances: Array, ids: Array, own: Array) -> tuple[Array, Array]:

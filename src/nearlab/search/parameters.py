@@ -2,13 +2,16 @@
 
 import json
 import zlib
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
 
 from nearlab.errors import InputError, check_count, check_number
 from nearlab.search.backend import Backend
+from nearlab.search.engine import Engine
 from nearlab.search.metrics import METRICS, Metric, resolve_metric
+from nearlab.search.space import Space
 from nearlab.search.subclassing import check_subclass, parameter_defaults, stored_parameters
 from nearlab.search.threads import check_n_jobs
 
@@ -32,6 +35,12 @@ class Configured(Backend, BaseEstimator):
     target_recall: float = DEFAULT_RECALL
     effort: int | None = None
     random_state: int = 0
+    # Once it is fitted.
+    space_: Space
+    metric_: Metric
+    columns_: list[int | str]
+    n_rows_: int
+    n_features_in_: int
 
     def __init__(
         self,
@@ -64,6 +73,10 @@ class Configured(Backend, BaseEstimator):
         defaults = self.defaults()
         return {name: value for name, value in self.get_params().items() if repr(value) != repr(defaults[name])}
 
+    def new_engine(self, space: Space) -> Engine:
+        """The exact search that tunes the backend and completes its answers."""
+        return Engine(space)
+
     def check_parameters(self) -> Metric:
         """Raise `InputError` for settings that no data could make valid."""
         if not self.is_exact:
@@ -92,7 +105,32 @@ def check_one_aim(index: Configured) -> None:
         )
 
 
-def fingerprint(index: Configured) -> int:
-    """Of the parameters that only `fit` applies."""
-    fixed = {name: value for name, value in index.get_params().items() if name not in _SEARCH_PARAMETERS}
-    return zlib.crc32(json.dumps(fixed, default=lambda value: getattr(value, "tolist", value.__repr__)()).encode())
+def _as_text(value: Any) -> str:
+    return json.dumps(value, default=lambda value: getattr(value, "tolist", value.__repr__)())
+
+
+def fingerprint(index: Configured, only: Collection[str] | None = None) -> int:
+    """Of the parameters that only `fit` applies. A later release may add one, so none counts at its default."""
+    defaults, given = index.defaults(), index.get_params()
+    fixed = (name for name in given if name not in _SEARCH_PARAMETERS and (only is None or name in only))
+    changed = {name: given[name] for name in fixed if _as_text(given[name]) != _as_text(defaults[name])}
+    return zlib.crc32(_as_text(changed).encode())
+
+
+def search_parameters(index: Configured) -> dict[str, Any]:
+    return {name: getattr(index, name) for name in _SEARCH_PARAMETERS}
+
+
+def describe_rows(index: Configured, space: Space, n_rows: int) -> None:
+    """Set the attributes that say what an index, or a backend, is fitted on."""
+    index.metric_, index.n_features_in_, index.columns_ = space.coordinates[:3]
+    index.space_, index.n_rows_ = space, n_rows
+
+
+def new_backend(index: Configured, space: Space) -> Configured:
+    """Each build has an object of its own, so that searches can go on using the last one meanwhile."""
+    parameters = index.get_params()
+    backend = type(index)(**parameters)
+    backend.__dict__.update(parameters)
+    describe_rows(backend, space, space.n_rows)
+    return backend

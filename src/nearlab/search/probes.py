@@ -13,6 +13,7 @@ import numpy as np
 
 from nearlab.search.embedding import lengths_of
 from nearlab.search.engine import Engine
+from nearlab.search.space import Space
 from nearlab.typing import Array
 
 FEWEST_PROBES, _MADE_UP = 50, 150
@@ -24,13 +25,22 @@ KEPT_TRUTH = 100  # neighbours of each probe, which spare tuning a second exact 
 
 
 class Probes(NamedTuple):
-    queries: Array  # in the coordinates of the space's points
+    queries: Array  # in the coordinates of the space's points; empty until `with_queries`, if they are points
     groups: Array  # (probes, most members) the points that each must not find, itself first; −1 pads
     truth: tuple[Array, Array] | None = None  # the distances and ids of the nearest other points, if they are known
 
+    @classmethod
+    def of(cls, groups: Array, sample: Array | None) -> "Probes":
+        return cls(np.empty((0, 0)) if sample is None else sample, groups)
+
+    def with_queries(self, space: Space) -> "Probes":
+        if len(self.queries) == len(self.groups):
+            return self
+        return Probes(space.points[self.groups[:, 0]], self.groups.astype(np.int64))
+
     @property
     def hidden(self) -> Array:
-        return np.unique(self.groups[self.groups >= 0])
+        return np.unique(self.groups[self.groups >= 0]).astype(np.int64)
 
 
 def given_probes(queries: Array) -> Probes:
@@ -71,11 +81,13 @@ def _count_parallel(points: Array, groups: Array) -> Array:
     return counts
 
 
-def sample_probes(engine: Engine, most: int, most_hidden: int, seed: int, threads: int) -> Probes:
-    """Up to `most` random points, whose groups together have at most `most_hidden`."""
+def sample_probes(engine: Engine, most: int, most_hidden: int, seed: int, threads: int, first: int = 0) -> Probes:
+    """Up to `most` random points from `first` on, whose groups together have at most `most_hidden`."""
     space = engine.space
-    chosen = np.random.default_rng(seed).choice(len(space), most, replace=False)
-    if most < FEWEST_PROBES:
+    chosen = first + np.random.default_rng(seed).choice(len(space) - first, most, replace=False)
+    if space.metric.is_signed:  # every row ties for a zero query, so any index would answer it perfectly
+        chosen = chosen[space.points[chosen].any(axis=1)]
+    if len(chosen) < FEWEST_PROBES:
         return Probes(space.points[:0], np.empty((0, 1), np.int64))
     nearest = engine.nearest(space.points[chosen], min(_LARGEST_GROUP + _BEYOND, len(space) // 4), threads)
     # Among identical points, the probe itself need not come first.
@@ -87,7 +99,7 @@ def sample_probes(engine: Engine, most: int, most_hidden: int, seed: int, thread
         sizes = np.minimum(sizes, 1 + _count_parallel(space.points, groups[:, : sizes.max()]))
     groups[np.arange(groups.shape[1]) >= sizes[:, None]] = -1
     points, first_seen = np.unique(groups, return_index=True)
-    newly_hidden = np.bincount(first_seen[points >= 0] // groups.shape[1], minlength=most)
+    newly_hidden = np.bincount(first_seen[points >= 0] // groups.shape[1], minlength=len(chosen))
     groups = groups[np.cumsum(newly_hidden) <= most_hidden]
     groups = groups[:, : sizes[: len(groups)].max(initial=1)]
     queries, kept = space.points[groups[:, 0]], min(KEPT_TRUTH, len(space) // 8, len(space) - groups.shape[1])

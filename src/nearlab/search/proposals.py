@@ -7,9 +7,10 @@ import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.search import costs
+from nearlab.search.answers import is_filled, part_of
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.projection import Projection
-from nearlab.search.space import Space, part_of
+from nearlab.search.space import Space
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
@@ -25,12 +26,12 @@ class Vectors:
     """The points to index, converted to float32 on demand, so that no second copy of them all need exist."""
 
     def __init__(
-        self, space: Space, points: Array | None, probed: Array, threads: int, known_answers: KnownAnswers
+        self, space: Space, points: Array | None, probed: Array, threads: int, known_answers: KnownAnswers | None
     ) -> None:
         """`points` are those of the space that the backend gets; None is all."""
         self.space, self.points, self.threads, self.dims = space, points, threads, space.geometry.dims
         self.probed = probed  # positions that will tune the effort: a backend should learn nothing from them
-        self.known_answers = known_answers
+        self.known_answers = known_answers  # None for vectors that are added later
 
     def __len__(self) -> int:
         return len(self.space if self.points is None else self.points)
@@ -78,11 +79,9 @@ def check_proposed(proposed: Any, n_queries: int) -> Array:
 
 def measure_giants(space: Space, queries: Array, answer: Answer) -> None:
     """Add the points that no structure can be trusted to propose. A short answer stays short."""
-    if not len(space.giants):
-        return
     short, giants = answer.counts < answer.k, space.giants
     giants = giants[answer.allowed[giants]] if len(answer.allowed) else giants
-    found = np.where(np.arange(answer.ids.shape[1]) < answer.counts[:, None], answer.ids, -1)
+    found = np.where(is_filled(answer), answer.ids, -1)
     space.rerank(queries, np.hstack([found, np.tile(giants, (len(queries), 1))]), answer)
     answer.counts[short] = 0
 

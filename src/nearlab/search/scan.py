@@ -5,17 +5,19 @@ import math
 import numpy as np
 
 from nearlab.search import costs
+from nearlab.search.answers import blank_like, part_of
 from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.codes import GROUP, Coding, Panels, encode_panels
 from nearlab.search.kernels.scan import Block, scan
 from nearlab.search.kernels.selection import GAVE_UP, Answer, pool_capacity
-from nearlab.search.space import Space, blank_like, part_of
+from nearlab.search.space import Space
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
 _BLOCK_BYTES = 400_000  # the queries in progress share the L2 cache with one panel
 _MOST_SLOTS = 240
+_USUAL_WITHIN_LIMITS, _POOLED_PLACES = 16, 2**17  # places that such an answer fills; those of all slots
 _UNLIMITED = 2**62
 
 
@@ -100,8 +102,9 @@ class Scan:
     def search(self, queries: Array, answer: Answer, threads: int) -> int:
         """Returns the rows verified."""
         stop, width = np.zeros(1, np.uint8), answer.ids.shape[1]
-        tiles = min(_MOST_SLOTS, _BLOCK_BYTES // (4 * self.n_words + 24 * width)) // tile.HEIGHT
-        slots = max(tiles, 4 if width < 10_000 else 1) * tile.HEIGHT
+        usual = min(width, _USUAL_WITHIN_LIMITS) if len(answer.limits) else width
+        tiles = min(_MOST_SLOTS, _BLOCK_BYTES // (4 * self.n_words + 24 * usual)) // tile.HEIGHT
+        slots = max(min(tiles, _POOLED_PLACES // (width * tile.HEIGHT)), 4 if width < 10_000 else 1) * tile.HEIGHT
         reading = self.panels.words.nbytes * costs.READ_CODE_BYTE
         seconds = len(queries) * self.space.costs.scan(answer.k, self.coding.itemsize) + reading
         few = len(queries) < 4 * tile.HEIGHT * threads and 64 * width * threads < len(self.space)

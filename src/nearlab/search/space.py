@@ -1,45 +1,28 @@
 """The fitted rows under a metric: what every backend searches, and what verifies its candidates."""
 
 import threading
-import zlib
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from nearlab.errors import InputError
-from nearlab.search.arrays import LARGEST_VALUE, Matrix, as_rows, check_matrix, new_scratch, padded, row_blocks
+from nearlab.search.answers import new_answer
+from nearlab.search.arrays import Matrix, as_rows, check_matrix, new_scratch, padded
+from nearlab.search.coordinates import Coordinates, transformed
 from nearlab.search.costs import Costs
 from nearlab.search.duplicates import Duplicates, find_duplicates, has_many_duplicates
-from nearlab.search.embedding import lengths_of, plain_embedding
+from nearlab.search.embedding import Embedding, embedded_like, joined, lengths_of, plain_embedding
 from nearlab.search.kernels import codes, distance, selection, tile
+from nearlab.search.kernels.distance import Geometry
 from nearlab.search.kernels.selection import Answer, Pool
 from nearlab.search.metrics import Metric
+from nearlab.search.packing import Arrays, prefixed, under
+from nearlab.search.row_checks import RowChecks
 from nearlab.typing import Array
 
 _SMALL_POOL = 2**16
 _last = threading.local()
-
-
-def new_answer(n_queries: int, k: int, width: int) -> Answer:
-    shape = n_queries, width
-    return Answer(k, np.empty(shape), np.empty(shape, np.int64), np.empty(n_queries, np.int64))
-
-
-def part_of(answer: Answer, start: int, stop: int) -> Answer:
-    if stop - start == len(answer.counts):
-        return answer
-    return Answer(answer.k, *(array[start:stop] for array in answer.found), answer.allowed, answer.limits[start:stop])
-
-
-def blank_like(answer: Answer, queries: Array | slice) -> Answer:
-    """Another answer to the same question, for some of the queries."""
-    blank = new_answer(len(answer.counts[queries]), answer.k, answer.ids.shape[1])
-    limits = answer.limits[queries] if len(answer.limits) else answer.limits
-    return Answer(answer.k, *blank.found, answer.allowed, limits)
-
-
-def fill_in(answer: Answer, queries: Array, part: Answer) -> None:
-    answer.distances[queries], answer.ids[queries], answer.counts[queries] = part.found
 
 
 def _tile_norm(p: float) -> int:
@@ -48,80 +31,106 @@ def _tile_norm(p: float) -> int:
     return {1.0: tile.MANHATTAN, 2.0: tile.EUCLIDEAN}.get(p, tile.MINKOWSKI)
 
 
-def _checksum(values: Array, duplicates: Duplicates | None) -> int:
-    checksum = zlib.crc32(str(values.shape).encode())
-    for block in row_blocks(values):
-        checksum = zlib.crc32(values[block].data, checksum)
-    return zlib.crc32(duplicates.point_of_row.data, checksum) if duplicates else checksum
-
-
-def _transformed(matrix: Matrix, metric: Metric, name: str, threads: int) -> Matrix:
-    if metric.transform is None:
-        return matrix
-    return check_matrix(metric.transform(matrix.values.astype(np.float64)), f"{name} under {metric.name}", threads)
+def _distinct(matrix: Matrix, collapse: bool) -> tuple[Matrix, Duplicates | None]:
+    if not (collapse and has_many_duplicates(matrix.values)):
+        return matrix, None
+    duplicates = find_duplicates(matrix.values)
+    return matrix._replace(values=matrix.values[duplicates.first_rows]), duplicates
 
 
 class Space:
     """Holds the distinct rows, `points`. Where duplicates are too few to matter, every row is a point."""
 
-    def __init__(
-        self, matrix: Matrix, metric: Metric, threads: int, collapse: bool = True, learn_from: Matrix | None = None
-    ) -> None:
-        """A metric that learns does so from `matrix`, unless other rows are given."""
-        self.metric, self.dtype = metric, matrix.values.dtype
-        fitted = distinct = _transformed(matrix, metric, "X", threads)
-        self.duplicates: Duplicates | None = None
-        if collapse and has_many_duplicates(fitted.values):
-            self.duplicates = find_duplicates(fitted.values)
-            distinct = fitted._replace(values=fitted.values[self.duplicates.first_rows])
-        embedding = plain_embedding(distinct, metric.p)
-        if metric.embed is not None:
-            fitted = fitted if learn_from is None else _transformed(learn_from, metric, "X", threads)
-            embedding = metric.embed(embedding, fitted.values, threads)
-        self.points, self.geometry, self.low, self.high, self.projection, self._gain, self.giants = embedding
-        if metric.transform or self.projection:  # now, since the last bits of computed points differ between CPUs
-            self.checksum = _checksum(matrix.values, None)
-        self._derive()
-
-    def _derive(self) -> None:
-        """What is not pickled."""
+    def __init__(self, coordinates: Coordinates, embedding: Embedding, duplicates: Duplicates | None = None) -> None:
+        self.coordinates, self.embedding, self.duplicates = coordinates, embedding, duplicates
+        self.metric, self.giants = coordinates.metric, embedding.giants
+        self.points, self.geometry, self.low, self.high = embedding[:4]
         self.rows, self.tile_norm = as_rows(self.points), _tile_norm(self.geometry.p)
         _, itemsize, columns = self.rows
         self.costs = Costs(len(self), self.geometry.dims, columns, itemsize, self.tile_norm, self.metric.relative_cost)
+        self.checks: RowChecks | None = None  # if the points are those of a file
 
-    @cached_property
-    def checksum(self) -> int:
-        """Of the rows as they were given."""
-        return _checksum(self.points, self.duplicates)
+    @classmethod
+    def fit(
+        cls,
+        matrix: Matrix,
+        metric: Metric,
+        threads: int,
+        collapse: bool = True,
+        names: Sequence[Any] = (),
+        learn_from: Matrix | None = None,
+    ) -> "Space":
+        """A metric that learns does so from `matrix`, unless other rows are given."""
+        fitted = transformed(matrix, metric, "X", threads)
+        distinct, duplicates = _distinct(fitted, collapse)
+        embedding = plain_embedding(distinct, metric.p)
+        if metric.embed is not None:
+            fitted = fitted if learn_from is None else transformed(learn_from, metric, "X", threads)
+            embedding = metric.embed(embedding, fitted.values, threads)
+        names = [name if type(name) is int else str(name) for name in names]
+        coordinates = Coordinates(metric, matrix.values.shape[1], names, embedding.projection, embedding.gain)
+        return cls(coordinates, embedding, duplicates)
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("rows", "tile_norm", "costs")}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self._derive()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Space, (self.coordinates, self.embedding, self.duplicates)
 
     def __len__(self) -> int:
         return len(self.points)
 
-    def subset(self, points: Array) -> "Space":
-        """Some of the points, renumbered, under the same geometry."""
+    @property
+    def n_rows(self) -> int:
+        return len(self.duplicates.point_of_row if self.duplicates else self.points)
+
+    def check(self, points: Array | None = None) -> None:
+        """Before some points, or all, are relied on: refuse a file in which they are damaged."""
+        if self.checks is not None and not self.checks.are_done:
+            self.checks.check(points)
+
+    def values_of(self, rows: Array) -> Array:
+        self.check(points := self.duplicates.point_of_row[rows] if self.duplicates else rows)
+        return self.points[points]
+
+    def subset(self, points: Array | slice) -> "Space":
+        """Some of the points, renumbered, under the same geometry. It is for exact search."""
+        self.check(None if isinstance(points, slice) else points)
         geometry = self.geometry
         if geometry.kind == distance.COSINE:
             geometry = geometry._replace(lengths=geometry.lengths[points])
-        part = object.__new__(Space)
-        part.__setstate__({**vars(self), "points": self.points[points], "geometry": geometry, "duplicates": None})
-        return part
+        return Space(self.coordinates, Embedding(self.points[points], geometry, self.low, self.high))
 
-    def check_queries(self, queries: object, columns: int, threads: int) -> Array:
-        """Validated queries, in the coordinates of `points`."""
-        matrix = check_matrix(queries, "queries", threads)
-        if matrix.values.shape[1] != columns:
-            raise InputError(f"queries have {matrix.values.shape[1]} columns, but the index was fitted on {columns}.")
-        values, low, high = _transformed(matrix, self.metric, "queries", threads)
-        if max(-low, high) * self._gain > LARGEST_VALUE:
-            raise InputError("A query lies too far from the fitted rows for its distance to fit a float64.")
-        return values if self.projection is None or not len(values) else self.projection(values, threads)
+    def like(self, values: Array, threads: int, collapse: bool = False) -> "Space":
+        """Other rows, already in these coordinates, between which distances are the same."""
+        distinct, duplicates = _distinct(check_matrix(values, "X", threads), collapse)
+        return Space(self.coordinates, embedded_like(self.embedding, distinct, threads), duplicates)
+
+    def extended(self, points: Array, threads: int) -> "Space | None":
+        """`points` are these and further ones. None if those cannot be embedded without moving the others."""
+        if (embedding := joined(self.embedding, points, threads)) is None:
+            return None
+        space = Space(
+            self.coordinates, embedding, self.duplicates and self.duplicates.extended(len(points) - len(self))
+        )
+        space.location = self.location
+        return space
+
+    def stored(self) -> Arrays:
+        """All but the points."""
+        centre, spread = self.location
+        own = {"low": self.low, "high": self.high, "giants": self.giants, "centre": centre, "spread": spread}
+        arrays = self.coordinates.stored() | prefixed("geometry", self.geometry._asdict()) | prefixed("space", own)
+        return arrays | (prefixed("duplicates", self.duplicates._asdict()) if self.duplicates else {})
+
+    @classmethod
+    def opened(cls, coordinates: Coordinates, points: Array, arrays: Arrays) -> "Space":
+        own, geometry, twins = (
+            under("space", arrays),
+            Geometry(**under("geometry", arrays)),
+            under("duplicates", arrays),
+        )
+        embedding = Embedding(points, geometry, own["low"], own["high"], giants=own["giants"])
+        space = cls(coordinates, embedding, Duplicates(**twins) if twins else None)
+        space.location = own["centre"], own["spread"]
+        return space
 
     def as_rows(self, distances: Array, points: Array, k: int) -> tuple[Array, Array]:
         """The k nearest rows, from the nearest points."""
@@ -182,7 +191,7 @@ class Space:
 
 def distances_to(point: Array, others: Array, metric: Metric, fitted: Array) -> Array:
     """From each of `others` to one point, as an index on the rows `fitted` measures."""
-    space = Space(check_matrix(point[None], "X", 1), metric, 1, False, check_matrix(fitted, "X", 1))
+    space = Space.fit(check_matrix(point[None], "X", 1), metric, 1, False, learn_from=check_matrix(fitted, "X", 1))
     answer = new_answer(len(others), 1, 1)
-    space.rerank(space.check_queries(others, len(point), 1), np.zeros((len(others), 1), np.int64), answer)
+    space.rerank(space.coordinates(others, "queries", 1), np.zeros((len(others), 1), np.int64), answer)
     return answer.distances[:, 0]

@@ -48,6 +48,18 @@ def is_fitted_state(name: str) -> bool:
     return name in _FITTED or name.startswith("_NeighborIndex__")
 
 
+def backend_state(backend: Backend) -> dict[str, Any]:
+    """The attributes that it has set, besides its parameters."""
+    kind: type = type(backend)
+    parameters = parameter_defaults(kind)
+    return {name: value for name, value in vars(backend).items() if not (name in parameters or is_fitted_state(name))}
+
+
+def class_path(kind: type) -> str:
+    """Ours go by their public names, which stay when modules move."""
+    return f"{'nearlab' if kind.__module__.startswith('nearlab.') else kind.__module__}.{kind.__qualname__}"
+
+
 @lru_cache
 def _inherited_names(kind: type) -> frozenset[str]:
     return frozenset(name for base in kind.__mro__ if base.__module__.startswith("nearlab.") for name in vars(base))

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from nearlab.search import costs
+from nearlab.search.answers import blank_like, fill_in, part_of
 from nearlab.search.arrays import as_rows, check_matrix
 from nearlab.search.kernels import tree as kernels
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.selection import LARGEST_OFFER, Answer, pool_capacity
 from nearlab.search.metrics import resolve_metric
-from nearlab.search.space import Space, blank_like, fill_in, part_of
+from nearlab.search.space import Space
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
@@ -74,7 +75,7 @@ class SpatialTree:
         if len(queries) < costs.WORTH_ORDERING or self.nbytes < costs.CACHE_BYTES:
             return self._search(queries, answer, threads)
         # In a tree of their own the queries fall into an order in which the next needs what the last has read.
-        own = Space(check_matrix(queries, "queries", threads), resolve_metric("euclidean"), threads, collapse=False)
+        own = Space.fit(check_matrix(queries, "queries", threads), resolve_metric("euclidean"), threads, collapse=False)
         order = SpatialTree(own, False, threads).tree.ids
         ordered = blank_like(answer, order)
         steps = self._search(queries[order], ordered, threads)

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearlab.errors import InputError, check_count, check_number
+from nearlab.search.answers import new_answer
 from nearlab.search.engine import Engine
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.probes import FEWEST_PROBES, KEPT_TRUTH, Probes, outside_groups
 from nearlab.search.proposals import candidates_wanted, measure_giants, verify_proposals
 from nearlab.search.recall import assured_recall, query_recall
-from nearlab.search.space import Space, new_answer
+from nearlab.search.space import Space
 from nearlab.typing import Array
 
 Proposer = Callable[[Array, int, int], Array]  # (vectors, count, effort) to positions
@@ -130,6 +131,29 @@ class Tuner:
         distances, points = self._true_neighbors(k, threads)
         return self.probes.queries[:most_probes], distances[:most_probes], points[:most_probes]
 
+    def _trial(self, attempt: Attempt, k: int, n_probes: int, threads: int) -> Callable[[int], Array | None]:
+        """From an effort to each probe's recall. None if too many answers are short."""
+        space = self.engine.space
+        chosen = np.argsort((self.probes.groups[:n_probes] >= 0).sum(axis=1), kind="stable")  # like with like
+        queries, groups = self.probes.queries[chosen], self.probes.groups[chosen]
+        distances, points = (array[chosen] for array in self._true_neighbors(k, threads))
+        truth = space.as_rows(distances, points, k)[0]
+
+        def recalls(effort: int) -> Array | None:
+            attempt(queries, groups, points, answer := new_answer(n_probes, k, k), effort)
+            if len(space.giants):
+                measure_giants(space, queries, answer)
+            short = answer.counts < k
+            answer.distances[short], answer.ids[short] = distances[short], points[short]
+            if short.mean() > self.most_short:
+                return None
+            return query_recall(space.as_rows(answer.distances, answer.ids, k)[0], truth, k)
+
+        return recalls
+
+    def recalls(self, attempt: Attempt, k: int, effort: int, threads: int) -> Array | None:
+        return self._trial(attempt, k, len(self.probes.queries), threads)(effort)
+
     def least_effort(
         self,
         attempt: Attempt,
@@ -145,19 +169,10 @@ class Tuner:
         too_deep = k + self.probes.groups.shape[1] >= len(space)
         if n_probes < FEWEST_PROBES or too_deep or assured_recall(np.ones(n_probes), k, margin) < target:
             return None
-        chosen = np.argsort((self.probes.groups[:n_probes] >= 0).sum(axis=1), kind="stable")  # like with like
-        queries, groups = self.probes.queries[chosen], self.probes.groups[chosen]
-        distances, points = (array[chosen] for array in self._true_neighbors(k, threads))
-        truth = space.as_rows(distances, points, k)[0]
+        trial = self._trial(attempt, k, n_probes, threads)
 
         def shortfall(effort: int) -> float:
-            attempt(queries, groups, points, answer := new_answer(n_probes, k, k), effort)
-            measure_giants(space, queries, answer)
-            short = answer.counts < k
-            answer.distances[short], answer.ids[short] = distances[short], points[short]
-            recalls = query_recall(space.as_rows(answer.distances, answer.ids, k)[0], truth, k)
-            if short.mean() > self.most_short:
-                return math.inf
-            return (1 - assured_recall(recalls, k, margin)) / (1 - target)
+            recalls = trial(effort)
+            return math.inf if recalls is None else (1 - assured_recall(recalls, k, margin)) / (1 - target)
 
         return least_effort(shortfall, efforts)

@@ -8,7 +8,6 @@ from nearlab.search.index import NeighborIndex
 from nearlab.search.metrics import Metric
 from nearlab.search.space import Space
 from nearlab.search.stages import ALGORITHMS
-from nearlab.search.threads import thread_count
 
 
 class ExactIndex(NeighborIndex):
@@ -45,10 +44,7 @@ class ExactIndex(NeighborIndex):
         return super().check_parameters()
 
     def new_engine(self, space: Space) -> Engine:
-        engine = Engine(space, self.algorithm, self.leaf_size)
-        if self.algorithm != "auto":
-            engine.first_stage(1_000_000, 1, thread_count(self.n_jobs))
-        return engine
+        return Engine(space, self.algorithm, self.leaf_size)
 
     def describe_structure(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm}

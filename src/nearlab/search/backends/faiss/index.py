@@ -8,11 +8,11 @@ import numpy as np
 
 from nearlab.errors import InputError, suggest
 from nearlab.search import costs
-from nearlab.search.arrays import pack, unpack
 from nearlab.search.backend import EffortTrial
 from nearlab.search.backends.faiss import structures
 from nearlab.search.index import NeighborIndex
 from nearlab.search.metrics import Metric
+from nearlab.search.packing import pack, unpack
 from nearlab.search.parameters import UnsupportedError
 from nearlab.search.principal import principal_axes, turned
 from nearlab.search.projection import Projection
@@ -50,6 +50,7 @@ class FaissIndex(NeighborIndex):
     """
 
     serialized_by = "faiss-cpu"
+    deserializes_in_place = True
     withholds_probes = False
 
     def __init__(

@@ -24,7 +24,7 @@ from nearlab.typing import Array
 SAMPLE_PER_CENTRE = 64
 _SKEW_PENALTY = 3.0  # λ
 _CANDIDATES = 10  # nearest centres, among which the second is chosen
-_FEWEST_MEMBERS = 128  # of a partition on average; with fewer, much of its last panel is padding
+FEWEST_MEMBERS = 128  # of a partition on average; with fewer, much of its last panel is padding
 _GAIN_FROM_CENTRES = 0.55  # the rows to scan fall as this power of the number of centres
 _WORTH_COPIES = 0.9  # of the rows to scan without them
 _SPREAD_SHARES, _WORTH_HANDICAPS = (0.0, 0.3, 0.6), 0.85
@@ -134,14 +134,16 @@ def _like_with_like(centres: Array) -> Array:
 
 
 def pilot_size(n_rows: int) -> int:
-    return max(1, min(round(1.8 * math.sqrt(n_rows)), n_rows // _FEWEST_MEMBERS))
+    return max(1, min(round(1.8 * math.sqrt(n_rows)), n_rows // FEWEST_MEMBERS))
 
 
 def most_centres(n_rows: int) -> int:
-    return max(1, min(round(5 * math.sqrt(n_rows)), 2 * n_rows // _FEWEST_MEMBERS))
+    return max(1, min(round(5 * math.sqrt(n_rows)), 2 * n_rows // FEWEST_MEMBERS))
 
 
-def cluster(sample: Array, n_rows: int, queries: Array, neighbors: Array, p: float, threads: int) -> Clustering:
+def cluster(
+    sample: Array, n_rows: int, queries: Array, neighbors: Array, p: float, may_copy: bool, threads: int
+) -> Clustering:
     """A quick clustering shows how many rows a query must scan, and so how many centres repay their own scan."""
     n_centres, copies_all, share = min(pilot_size(n_rows), len(sample)), False, 0.0
     if neighbors.size and n_centres > 1:
@@ -155,10 +157,10 @@ def cluster(sample: Array, n_rows: int, queries: Array, neighbors: Array, p: flo
         }
         share = min(tried, key=lambda share: min(tried[share]) * (1 if share else _WORTH_HANDICAPS))
         single, double = tried[share]
-        copies_all = p == 2 and double < _WORTH_COPIES * single
+        copies_all = may_copy and p == 2 and double < _WORTH_COPIES * single
         rows = n_rows * (double if copies_all else single)
         # The least of L + rows·(L₀/L)^g.
         best = (_GAIN_FROM_CENTRES * rows * n_centres**_GAIN_FROM_CENTRES) ** (1 / (1 + _GAIN_FROM_CENTRES))
-        most = min(most_centres(n_rows), n_rows * (1 + copies_all) // _FEWEST_MEMBERS, len(sample))
+        most = min(most_centres(n_rows), n_rows * (1 + copies_all) // FEWEST_MEMBERS, len(sample))
         n_centres = max(n_centres // 2, min(round(best), most))
     return Clustering(_like_with_like(k_means(sample, n_centres, 10, p, threads)), copies_all, share)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search.arrays import aligned, padded
-from nearlab.search.backends.partition.clustering import Clustering, Homes
+from nearlab.search.arrays import aligned, padded, spans
+from nearlab.search.backends.partition.membership import Membership
 from nearlab.search.backends.partition.records import (
     BUCKETS,
     BY_LOSS,
@@ -33,38 +33,31 @@ _BLOCK_PANELS = 2048 // tile.PANEL
 _CODING_SAMPLE = 4096
 
 
-class Membership(NamedTuple):
-    sizes: Array  # of each partition
-    members: Array  # (entries, 2) int32, partition by partition: a point, and its other partition or else this one
-    spreads: Array  # of each partition: the mean distance of its own rows from its centre, squared under the 2-norm
-    handicaps: Array  # what routing adds to the distance from each centre
-
-    def homes(self, points: Array) -> Array:
-        """The two partitions of each of these points."""
-        homes = np.empty((len(self.members), 2), np.int32)
-        homes[self.members[:, 0], 0] = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        homes[self.members[:, 0], 1] = self.members[:, 1]
-        return homes[points]
+class Centres(NamedTuple):
+    vectors: Array
+    spreads: Array  # the mean distance of each one's own rows from it, squared under the 2-norm
+    handicaps: Array  # what routing adds to the distance from each
 
 
-def choose_members(homes: Homes, clustering: Clustering) -> Membership:
-    """Whole panels are scanned. So copies fill a partition's last, or are dropped where it would be nearly empty."""
-    first, second, everyone = homes.first, homes.second, np.arange(len(homes.first))
-    n_partitions, copies_all = len(clustering.centres), clustering.copies_all
-    own = np.bincount(first, minlength=n_partitions)
-    offered = np.bincount(second, minlength=n_partitions) * (n_partitions > 1)
-    panels = np.maximum(-(-own // tile.PANEL), np.rint((own + offered) / tile.PANEL - 0.1) * copies_all)
-    order = np.lexsort((homes.second_cost, second))
-    place = np.empty_like(everyone)
-    place[order] = everyone - np.searchsorted(second[order], second[order])
-    is_copied = (place < (panels * tile.PANEL - own)[second]) & (second != first)
-    partitions = np.concatenate([first, second[is_copied]])
-    entries = np.concatenate(
-        [[everyone, np.where(is_copied, second, first)], [everyone[is_copied], first[is_copied]]], 1
-    )
-    members = np.ascontiguousarray(entries.T[np.argsort(partitions, kind="stable")], np.int32)
-    sizes, spreads = np.bincount(partitions, minlength=n_partitions), homes.spreads(n_partitions)
-    return Membership(sizes, members, spreads, homes.handicaps(n_partitions, clustering.spread_share))
+class Packed(NamedTuple):
+    """Each partition's entries, in whole panels."""
+
+    words: Array
+    terms: Array
+    members: Array  # (panels, PANEL, 2)
+    sizes: Array
+    errors: Array  # (2, partitions) summed over the entries: the squared error of rounding, and the lost squared length
+
+
+def _starts(sizes: Array) -> Array:
+    """Each partition's first panel, and the number of panels."""
+    return np.append(0, np.cumsum(-(-sizes // tile.PANEL)))
+
+
+def _blank(terms: Array, is_blank: Array) -> None:
+    """Padding never passes."""
+    terms[:, tile.REACH] = np.where(is_blank, np.nan, 0).reshape(len(terms), -1)
+    terms[:, tile.SIZE][is_blank.reshape(len(terms), -1)] = 1e30
 
 
 def _pack_residuals(vectors: Array, lost: Array, centres: Array, words: Array, terms: Array) -> Array:
@@ -83,16 +76,13 @@ def _pack_residuals(vectors: Array, lost: Array, centres: Array, words: Array, t
     return np.maximum(step**2 * np.einsum("ij,ij->i", levels, levels) - squares, 0) / dims
 
 
-def _codings(space: Space, reducer: Reducer, threads: int) -> tuple[Coding, Coding]:
-    """For meeting the centres, and the rows."""
+def coding_for(space: Space, reducer: Reducer, threads: int) -> Coding | None:
+    """Under other norms than the 2-norm, all rows share one grid, which a sample places."""
     if space.tile_norm == tile.EUCLIDEAN:
-        origin = np.zeros(padded(reducer.dims))
-        return euclidean_coding(origin, 1.0, reducer.coding.top), euclidean_coding(origin, 1.0, 127.0)._replace(
-            itemsize=1
-        )
+        return None
     sample = np.ascontiguousarray(space.points[:: 1 + len(space) // _CODING_SAMPLE])
     plain = plain_space(reduced(space, reducer, sample, False, threads)[0], space.geometry.p)
-    return (choose_coding(plain, code_sizes(plain)[0]),) * 2
+    return choose_coding(plain, code_sizes(plain)[0])
 
 
 def _centre_panels(centres: Array, coding: Coding) -> tuple[Panels, Array]:
@@ -106,58 +96,94 @@ def _centre_panels(centres: Array, coding: Coding) -> tuple[Panels, Array]:
     return panels, (codes * panels.terms[:, tile.STEP].reshape(-1, 1))[: len(centres)]
 
 
-def lay_out(
-    space: Space, reducer: Reducer, centres: Array, membership: Membership, lost_noise: float, threads: int
-) -> Partitions:
-    (coding, row_coding), dims, sizes = _codings(space, reducer, threads), reducer.dims, membership.sizes
-    centre_panels, centres = _centre_panels(centres, coding)
-    starts = np.concatenate([[0], np.cumsum(-(-sizes // tile.PANEL))])
-    n_panels, is_residual = int(starts[-1]), coding.norm == tile.EUCLIDEAN
-    partition_of = np.repeat(np.arange(len(sizes)), np.diff(starts) * tile.PANEL)
-    is_row = np.arange(len(partition_of)) - starts[partition_of] * tile.PANEL < sizes[partition_of]
-    members = np.zeros((len(partition_of), 2), np.int32)
-    members[is_row] = membership.members
-    n_words = dims // 8 if is_residual else -(-dims * coding.itemsize // 4)
-    words, terms = aligned((n_panels, n_words, tile.PANEL), np.int32), aligned((n_panels, 3, tile.PANEL), np.float32)
-    squared_errors, losses = np.zeros((2, len(partition_of)))
+class Layout:
+    """How rows are coded around given centres."""
 
-    def encode(start: int, stop: int) -> None:
-        for base in range(start, stop, _BLOCK_PANELS):
-            panels = slice(base, min(base + _BLOCK_PANELS, stop))
-            rows = slice(panels.start * tile.PANEL, panels.stop * tile.PANEL)
-            vectors, lost = reduced(space, reducer, space.points, False, 1, members[rows, 0])
-            if is_residual:
-                own, losses[rows] = centres[partition_of[rows]], lost
-                squared_errors[rows] = _pack_residuals(vectors, lost, own, words[panels], terms[panels])
-            else:
-                words[panels], terms[panels] = encoded_panels(plain_space(vectors, coding.p), coding, 1)[:2]
-
-    in_pieces(encode, n_panels, n_panels * tile.PANEL * (dims + space.geometry.dims) * 5e-9, threads)
-    terms[:, tile.REACH] = np.where(is_row, 0, np.nan).reshape(n_panels, -1)  # padding never passes
-    # A centre's size has its handicap, which its rows' sizes take out again.
-    handicaps = np.resize(membership.handicaps, (len(centre_panels.terms), tile.PANEL))
-    centre_panels.terms[:, tile.SIZE] += handicaps
-    terms[:, tile.SIZE] -= membership.handicaps[partition_of].reshape(n_panels, -1)
-    terms[:, tile.SIZE][~is_row.reshape(n_panels, -1)] = 1e30
-    noise = np.zeros((len(sizes), 4))
-    if is_residual:  # errors point anywhere, so 1/dims of each square lies along what it is multiplied with
-        rounding, loss = (
-            np.bincount(partition_of, row * is_row, len(sizes)) / np.maximum(sizes, 1)
-            for row in (squared_errors, losses)
+    def __init__(self, reducer: Reducer, centres: Centres, lost_noise: float, grid: Coding | None) -> None:
+        self.reducer, self.centres, self.lost_noise, self.grid = reducer, centres, lost_noise, grid
+        origin = np.zeros(padded(reducer.dims))
+        self._coding = grid or euclidean_coding(origin, 1.0, reducer.coding.top)
+        self._row_coding = grid or euclidean_coding(origin, 1.0, 127.0)._replace(itemsize=1)
+        self._centre_panels = _centre_panels(centres.vectors, self._coding)[0]
+        # A centre's size has its handicap, which its rows' sizes take out again.
+        self._centre_panels.terms[:, tile.SIZE] += np.resize(
+            centres.handicaps, (len(self._centre_panels.terms), tile.PANEL)
         )
-        noise[:, BY_ROW_CODES], noise[:, BY_QUERY_CODES] = 4 * rounding, 4 * membership.spreads / dims
-        noise[:, BY_LOSS], noise[:, FIXED] = lost_noise * loss / 2, lost_noise * loss**2 / 2
-    else:
-        noise[:, BY_QUERY_CODES] = 4 * dims ** (-2 / max(coding.p, 2))
-    return Partitions(
-        plain_space(centres, coding.p).geometry,
-        coding,
-        row_coding,
-        centre_panels,
-        Panels(words, terms, np.empty((0, 0)), np.empty(0, np.int64)),
-        members.reshape(n_panels, tile.PANEL, 2),
-        starts,
-        sizes,
-        (membership.spreads + membership.handicaps) / coding.unit ** (2 if is_residual else 1),
-        noise,
-    )
+
+    def _encode(self, space: Space, points: Array, partitions: Array, threads: int) -> tuple[Array, Array, Array]:
+        """Words, terms and the two errors of entries that fill whole panels."""
+        n_panels, dims, grid = len(points) // tile.PANEL, self.reducer.dims, self.grid
+        n_words = -(-dims * grid.itemsize // 4) if grid else dims // 8
+        words, terms = (
+            aligned((n_panels, n_words, tile.PANEL), np.int32),
+            aligned((n_panels, 3, tile.PANEL), np.float32),
+        )
+        errors, centres = np.zeros((2, len(points))), _centre_panels(self.centres.vectors, self._coding)[1]
+
+        def encode(start: int, stop: int) -> None:
+            for base in range(start, stop, _BLOCK_PANELS):
+                panels = slice(base, min(base + _BLOCK_PANELS, stop))
+                rows = slice(panels.start * tile.PANEL, panels.stop * tile.PANEL)
+                vectors, lost = reduced(space, self.reducer, space.points, False, 1, points[rows])
+                if grid:
+                    words[panels], terms[panels] = encoded_panels(plain_space(vectors, grid.p), grid, 1)[:2]
+                else:
+                    own = centres[partitions[rows]]
+                    errors[:, rows] = _pack_residuals(vectors, lost, own, words[panels], terms[panels]), lost
+
+        in_pieces(encode, n_panels, len(points) * (dims + space.geometry.dims) * 5e-9, threads)
+        terms[:, tile.SIZE] -= self.centres.handicaps[partitions].reshape(n_panels, -1)
+        return words, terms, errors
+
+    def pack(self, space: Space, membership: Membership, threads: int) -> Packed:
+        sizes, starts = membership.sizes, _starts(membership.sizes) * tile.PANEL
+        partitions, places = np.repeat(np.arange(len(sizes)), np.diff(starts)), spans(starts[:-1], sizes)
+        members, is_blank = np.zeros((starts[-1], 2), np.int32), np.ones(starts[-1], bool)
+        members[places], is_blank[places] = membership.members, False
+        words, terms, errors = self._encode(space, members[:, 0], partitions, threads)
+        _blank(terms, is_blank)
+        sums = np.array([np.bincount(partitions[places], each[places], len(sizes)) for each in errors])
+        return Packed(words, terms, members.reshape(len(words), tile.PANEL, 2), sizes, sums)
+
+    def extend(self, old: Packed, space: Space, new: Membership, threads: int) -> Packed:
+        """The old panels are copied, and the new entries go after each partition's own."""
+        sizes, n_new = old.sizes + new.sizes, len(new.members)
+        starts, filled = _starts(sizes), -(-n_new // tile.PANEL) * tile.PANEL
+        partitions = np.resize(new.partitions, filled)
+        added = self._encode(space, np.resize(new.members[:, 0], filled), partitions, threads)
+        old_starts, owners = _starts(old.sizes), np.repeat(np.arange(len(sizes)), np.diff(starts))
+        sources = np.arange(starts[-1]) + (old_starts - starts)[owners]  # a new panel starts as a copy of any other
+        words, terms, members = (
+            part.take(sources, 0, aligned((starts[-1], *part.shape[1:]), part.dtype), "clip") for part in old[:3]
+        )
+        panel, lane = np.divmod(spans(starts[:-1] * tile.PANEL + old.sizes, new.sizes), tile.PANEL)
+        for target, source in (words, added[0]), (terms, added[1]):
+            target[panel, :, lane] = source.swapaxes(1, 2).reshape(filled, -1)[:n_new]
+        members[panel, lane] = new.members
+        is_blank = np.ones(len(words) * tile.PANEL, bool)
+        is_blank[spans(starts[:-1] * tile.PANEL, sizes)] = False
+        _blank(terms, is_blank)
+        sums = [np.bincount(partitions[:n_new], each[:n_new], len(sizes)) for each in added[2]]
+        return Packed(words, terms, members, sizes, old.errors + sums)
+
+    def partitions(self, packed: Packed) -> Partitions:
+        (vectors, spreads, handicaps), dims, coding = self.centres, self.reducer.dims, self._coding
+        noise = np.zeros((len(vectors), 4))
+        if self.grid:
+            noise[:, BY_QUERY_CODES] = 4 * dims ** (-2 / max(coding.p, 2))
+        else:  # errors point anywhere, so 1/dims of each square lies along what it is multiplied with
+            rounding, loss = packed.errors / np.maximum(packed.sizes, 1)
+            noise[:, BY_ROW_CODES], noise[:, BY_QUERY_CODES] = 4 * rounding, 4 * spreads / dims
+            noise[:, BY_LOSS], noise[:, FIXED] = self.lost_noise * loss / 2, self.lost_noise * loss**2 / 2
+        return Partitions(
+            plain_space(vectors[:1], coding.p).geometry,
+            coding,
+            self._row_coding,
+            self._centre_panels,
+            Panels(packed.words, packed.terms, np.empty((0, 0)), np.empty(0, np.int64)),
+            packed.members,
+            _starts(packed.sizes),
+            packed.sizes,
+            (spreads + handicaps) / coding.unit ** (1 if self.grid else 2),
+            noise,
+        )

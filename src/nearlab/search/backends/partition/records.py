@@ -7,7 +7,7 @@ from nearlab.search.kernels.distance import Geometry
 from nearlab.typing import Array
 
 BUCKETS = 64  # of centres; the number of centres is padded to a multiple of it
-NEAREST, SPREAD, MARGIN, ERROR, LOST, BLUR = range(6)  # figures of a query
+NEAREST, SPREAD, MARGIN, ERROR, LOST, BLUR, SKIPPED = range(7)  # figures of a query
 BY_ROW_CODES, BY_QUERY_CODES, BY_LOSS, FIXED = range(4)  # terms of a partition's noise
 
 
@@ -32,14 +32,16 @@ class Effort(NamedTuple):
     fewest_rows: int  # in the first round
     usual_rows: int
     most_rows: int  # a query that wants more is given up
+    most_skipped: float = 0.0  # so is one with more rows than this that are not allowed, for each of its candidates
 
 
 class Slots(NamedTuple):
     """The queries in progress."""
 
     words: Array  # (slots, padded words + 4) int32: the codes, and last the terms of a tile
-    # (slots, 6) the distance to the nearest centre, and its spread; the deviations in a margin; the squares of the
-    # rounding error and of the length that the axes lose; and how far coding has moved the query
+    # (slots, 7) the distance to the nearest centre, and its spread; the deviations in a margin; the squares of the
+    # rounding error and of the length that the axes lose; how far coding has moved the query; and the rows
+    # within its limit that are not allowed
     figures: Array
     to_centres: Array  # (slots, padded partitions) float32
     wanted: Array  # (slots, padded partitions / 64) int64: a bit for each partition of this round,

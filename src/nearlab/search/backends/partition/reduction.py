@@ -19,7 +19,7 @@ from nearlab.typing import Array
 NIBBLE_ERROR = 0.1  # of a normal value rounded to 16 levels, in deviations
 LOST_SHARE = 0.5  # of its lost squared length that a row adds to a distance: neighbours lose much the same
 _BLURRED = 8  # a row's length, in distances to its neighbours
-_STEP, _MOST_DIMS = 32, 1024
+AXES_STEP, MOST_DIMS = 32, 1024
 _CACHED_ROWS = 240
 _FARTHEST = 1e12  # in units of a usual row's deviation, which keeps squares within float32
 
@@ -36,7 +36,7 @@ class Axes(NamedTuple):
 
 
 def plain_space(vectors: Array, p: float) -> Space:
-    return Space(check_matrix(vectors, "X", 1), resolve_metric("minkowski", p), 1, collapse=False)
+    return Space.fit(check_matrix(vectors, "X", 1), resolve_metric("minkowski", p), 1, collapse=False)
 
 
 def euclidean_coding(origin: Array, unit: float, top: float) -> Coding:
@@ -56,13 +56,19 @@ def new_tile(dims: int) -> Tile:
 
 
 @serial_blas()
-def choose_axes(sample: Array, queries: Array, neighbors: Array, rows_met: float, verify: float, seed: int) -> Axes:
+def choose_axes(
+    sample: Array, queries: Array, neighbors: Array, rows_met: float, verify: float, most_dims: int, seed: int
+) -> Axes:
     """The leading axes for which scanning and verifying cost least. `neighbors` is (queries, nearest rows, dims).
 
     Fewer axes blur the estimates, so that more rows lie within the margin of the k-th and must be verified.
     """
-    axes = principal_axes(sample)[1][:, :_MOST_DIMS]
-    options = np.arange(_STEP, axes.shape[1] + _STEP, _STEP) if axes.shape[1] > _STEP // 2 else np.array([_STEP // 2])
+    axes = principal_axes(sample)[1][:, :most_dims]
+    options = (
+        np.arange(AXES_STEP, axes.shape[1] + AXES_STEP, AXES_STEP)
+        if axes.shape[1] > AXES_STEP // 2
+        else np.array([AXES_STEP // 2])
+    )
     if not neighbors.size:
         return Axes(turned(axes, int(options[-1]), seed), 0.0, True)
     on_queries = queries @ axes

@@ -18,6 +18,7 @@ from nearlab.search.backends.partition.records import (
     LOST,
     MARGIN,
     NEAREST,
+    SKIPPED,
     SPREAD,
     Effort,
     Partitions,
@@ -140,7 +141,7 @@ def want_the_nearest(partitions: Partitions, effort: Effort, slots: Slots, slot:
             break
     slots.figures[slot, NEAREST], slots.figures[slot, SPREAD] = max(nearest, 0.0), partitions.spreads[own]
     slots.figures[slot, MARGIN] = (effort.deviations + min(_strangeness(nearest, partitions.spreads[own]), 1.0)) / 2
-    slots.figures[slot, LOST] = lost
+    slots.figures[slot, LOST], slots.figures[slot, SKIPPED] = lost, 0.0
 
 
 @inlined

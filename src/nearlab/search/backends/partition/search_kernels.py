@@ -1,9 +1,9 @@
 """Searching partitions in two rounds: the nearest few, and then all that are near enough to matter."""
 
-from nearlab.search.backends.partition.records import Effort, Partitions, Slots
+from nearlab.search.backends.partition.records import SKIPPED, Effort, Partitions, Slots
 from nearlab.search.backends.partition.reduce_kernels import Reducer, Tile, reduce
 from nearlab.search.backends.partition.route_kernels import route, want_the_nearest, want_the_rest
-from nearlab.search.backends.partition.visit_kernels import list_visitors, visit
+from nearlab.search.backends.partition.visit_kernels import drop_skipped, list_visitors, visit
 from nearlab.search.kernels.distance import Geometry, Rows
 from nearlab.search.kernels.jit import TRUE, kernel
 from nearlab.search.kernels.lanes import (
@@ -60,6 +60,11 @@ def search_partitions(
     for slot in range(n_queries + 1):  # the pages of a query's rows are found while the one before is measured
         if slot < n_queries:
             settle(pool, slot, deep)
+            if len(answer.allowed):
+                drop_skipped(slots, slot, pool)
+                # Behind a hole in the allowed rows, the neighbours lie far deeper than the effort was tuned for.
+                if slots.figures[slot, SKIPPED] > effort.most_skipped * max(pool.tally[slot, HELD], effort.depth):
+                    answer.counts[slot] = GAVE_UP
             for place in range(pool.tally[slot, HELD]):
                 prefetch(rows.data, pool.ids[slot, place] * rows.dims * rows.itemsize)
         if slot and answer.counts[slot - 1] != GAVE_UP:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearlab.search import costs
+from nearlab.search.answers import part_of
 from nearlab.search.arrays import aligned, as_rows, new_scratch, padded
 from nearlab.search.backends.partition.records import BUCKETS, Effort, Partitions, Slots
 from nearlab.search.backends.partition.reduce_kernels import Reducer, Tile
@@ -17,7 +18,7 @@ from nearlab.search.kernels import tile
 from nearlab.search.kernels.jit import typed_like
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.selection import LARGEST_OFFER, Answer, Pool
-from nearlab.search.space import Space, part_of
+from nearlab.search.space import Space
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
@@ -28,11 +29,13 @@ _NOTHING_HIDDEN = np.empty((0, 0), np.int64)
 
 
 def _capacity(answer: Answer, effort: Effort) -> int:
-    return 4 * max(answer.ids.shape[1], effort.depth) + 48 + LARGEST_OFFER + WIDTH
+    return round((4 + 2 * effort.most_skipped) * max(answer.ids.shape[1], effort.depth)) + 48 + LARGEST_OFFER + WIDTH
 
 
 class Searcher:
-    def __init__(self, space: Space, reducer: Reducer, partitions: Partitions) -> None:
+    def __init__(self, space: Space, reducer: Reducer, partitions: Partitions, most_bytes: float) -> None:
+        """`most_bytes` is for the queries in progress, on all threads."""
+        self._most_bytes = most_bytes
         self.space, self.reducer, self.partitions = space, reducer, partitions
         self._n_centres = len(partitions.centres.words) * tile.PANEL
         self._kept = threading.local()
@@ -61,7 +64,7 @@ class Searcher:
         vectors = np.zeros(tile.HEIGHT * padded(dims), np.float32)
         slots = Slots(
             words=aligned((n_slots, -(-(n_words + 4) // WIDTH) * WIDTH), np.int32),
-            figures=np.empty((n_slots, 6)),
+            figures=np.empty((n_slots, 7)),
             to_centres=aligned((n_slots, self._n_centres), np.float32),
             wanted=np.empty((n_slots, n_groups), np.int64),
             visited=np.empty((n_slots, n_groups), np.int64),
@@ -99,7 +102,7 @@ class Searcher:
             return
         space, n_queries, capacity = self.space, len(queries), _capacity(answer, effort)
         fitted = self.reducer, self.partitions, effort
-        most = max(tile.HEIGHT, _BLOCK_BYTES // self._slot_bytes(capacity))
+        most = max(tile.HEIGHT, int(min(_BLOCK_BYTES, self._most_bytes / threads)) // self._slot_bytes(capacity))
 
         def work(start: int, stop: int) -> None:
             step = -(-(stop - start) // -(-(stop - start) // most))

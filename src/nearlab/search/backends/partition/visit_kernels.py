@@ -23,6 +23,7 @@ from nearlab.search.backends.partition.records import (
     FIXED,
     LOST,
     MARGIN,
+    SKIPPED,
     Partitions,
     Slots,
 )
@@ -93,10 +94,23 @@ def _offer(
         met = visited[group] | (wanted[group] & -np.int64(np.int64(other) < partition))
         estimate = max(np.float64(distances[lane]), 0.0)
         lower[place], upper[place], ids[place] = estimate - margin, estimate + margin, point
-        held += ~met >> np.int64(other & np.uint64(63)) & is_allowed(allowed, point)
+        held += ~met >> np.int64(other & np.uint64(63)) & 1
+        if not is_allowed(allowed, point):  # it is kept to be counted, and sets no limit
+            upper[place] = math.inf
         if hidden.shape[1] and _is_hidden(point, hidden[slot]):
             held = np.int64(place)
     pool.tally[slot, HELD] = held
+
+
+@routine
+def drop_skipped(slots: Slots, slot: int, pool: Pool) -> None:
+    """Before candidates are verified, count and remove those that are not allowed."""
+    upper, ids, kept = pool.bounds[slot, 1], pool.ids[slot], 0
+    for place in range(pool.tally[slot, HELD]):
+        ids[kept] = ids[place]
+        kept += upper[place] < math.inf
+    slots.figures[slot, SKIPPED] += pool.tally[slot, HELD] - kept
+    pool.tally[slot, HELD] = kept
 
 
 @inlined
@@ -247,6 +261,7 @@ def visit(
                     if pool.tally[slot, HELD] >= pool.tally[slot, DUE]:
                         if settle(pool, slot, deep):
                             limit = pool.limit[slot]  # an estimate, which no true distance may replace
+                            drop_skipped(slots, slot, pool)
                             verify(geometry, rows, queries, slot, pool, slot, answer)
                             pool.limit[slot] = limit
                         _set_reach(partitions, tile, line, pool.limit[slot] + slots.margins[line])
