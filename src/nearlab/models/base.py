@@ -50,12 +50,12 @@ class NeighborsBase(BaseEstimator):
     def _new_index(self) -> NeighborIndex:
         return new_index(self.backend, **{name: getattr(self, name) for name in INDEX_PARAMETERS})
 
-    def _fit_rows(self, dataset: Dataset, recipe: Recipe, kept: Array | None = None) -> None:
+    def _fit_rows(self, dataset: Dataset, recipe: Recipe, kept: Array | None = None, will_grow: bool = False) -> None:
         index = self._new_index()
         index.check_parameters()
         voting = dataset if kept is None else dataset.take(kept)
         k = resolve_k(self.n_neighbors, len(voting))
-        if k > len(voting):
+        if k > len(voting) and not will_grow:
             raise InputError(f"n_neighbors={k} is more than the rows that can vote (n_samples={len(voting)}).")
         if recipe.dims and recipe.dims > (width := encoded_width(dataset)):
             raise InputError(f"reduce_dims={recipe.dims} is more than the {width} encoded columns.")

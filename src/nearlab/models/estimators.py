@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from nearlab.errors import InputError
 from nearlab.models import storage
 from nearlab.models.base import store_parameters
 from nearlab.models.explanation import Explanation, explain
 from nearlab.models.predictor import Predictor
 from nearlab.models.trust import Trusted, check_trust
-from nearlab.search import NeighborIndex
+from nearlab.search import NeighborIndex, is_index_file
 from nearlab.typing import Array
 
 
@@ -98,6 +99,10 @@ class KNNClassifier(ClassifierMixin, KNNModel):
     ) -> None:
         store_parameters(self, locals())
 
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows, whose labels may be new. `classes` adds labels to `classes_` before any row has them."""
+        return self._add_rows(X, y, sample_weight, classes)
+
     def predict_proba(self, X: Any) -> Any:
         """(n_queries, n_classes) in the order of `classes_`, or a list of those for several outputs."""
         votes = self._vote_on(X, shares=True)
@@ -116,10 +121,20 @@ class KNNRegressor(RegressorMixin, KNNModel):
     The parameters are those of `KNNClassifier`, less `class_weight`.
     """
 
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows."""
+        return self._add_rows(X, y, sample_weight, None)
 
-def load(path: str | PathLike[str], trust: Trusted | Iterable[Trusted] | None = None) -> KNNModel:
-    """Read a model that `save` or a sweep wrote.
 
-    A model on a user's backend needs that class, or its import path, in `trust`. Nothing else is imported.
+def load(path: str | PathLike[str], trust: Trusted | Iterable[Trusted] | None = None, check_rows: bool = False) -> Any:
+    """Read a model or an index that `save` or a command wrote.
+
+    One on a user's backend needs that class, or its import path, in `trust`. Nothing else is imported.
+    A large index's rows are checked for damage as they are used, or all at once with `check_rows`.
     """
-    return storage.load(Path(path), [KNNClassifier, KNNRegressor], check_trust(trust))
+    path, trusted = Path(path), check_trust(trust)
+    if not path.is_file():
+        raise InputError(f"There is no model or index file at {str(path)!r}.")
+    if is_index_file(path):
+        return storage.load_index(path, trusted, check_rows)
+    return storage.load(path, [KNNClassifier, KNNRegressor], trusted)

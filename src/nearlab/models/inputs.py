@@ -49,9 +49,13 @@ def _outputs(y: Any, classify: bool) -> list[Array]:
 
 
 def read_dataset(X: Any, y: Any, sample_weight: Any, classify: bool, features: Any, n_jobs: Any) -> Dataset:
+    return with_targets(read_features(X, features, n_jobs), y, sample_weight, classify)
+
+
+def with_targets(dataset: Dataset, y: Any, sample_weight: Any, classify: bool) -> Dataset:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    dataset, outputs = read_features(X, features, n_jobs), _outputs(y, classify)
+    outputs = _outputs(y, classify)
     for values in outputs:
         if len(values) != len(dataset):
             raise InputError(f"X has {len(dataset)} rows, but y has {len(values)}.")
