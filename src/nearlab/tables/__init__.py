@@ -2,7 +2,7 @@
 
 from nearlab.tables.bundled import TASKS
 from nearlab.tables.column import BOOLEAN, CATEGORY, DATE, NUMBER, USED, Column
-from nearlab.tables.examples import Rows, read_labelled, read_unlabelled
+from nearlab.tables.examples import Rows, read_labelled, read_unlabelled, vectors_like
 from nearlab.tables.new_rows import NewRows
 from nearlab.tables.readers.opening import existing_file
 from nearlab.tables.receipts import check_replaceable, replacing_own
@@ -37,6 +37,7 @@ __all__ = [
     "read_unlabelled",
     "replacing_own",
     "table_format",
+    "vectors_like",
     "write_frames",
     "write_table",
 ]

@@ -16,6 +16,7 @@ from nearlab.tables.column import CATEGORY, NUMBER, Column, Typed, number_column
 from nearlab.tables.conventions import column_spellings
 from nearlab.tables.encoding import encode_column, read_cells, read_numbers
 from nearlab.tables.files import kind_of
+from nearlab.tables.ids import read_ids
 from nearlab.tables.keys import check_content_keys, check_file_keys, check_label_keys, check_recall_keys
 from nearlab.tables.matching import Match, encoded_like, known_values, schema_of, training_names
 from nearlab.tables.readers.arrays import Arrays
@@ -74,6 +75,13 @@ class Unlabelled:
     queries: Array | None  # if the user gave any
     metric: str | None  # as the file states it
     notes: list[str]
+    ids: Array | None
+
+
+def vectors_like(matrix: Array, names: list[str]) -> Rows:
+    """What new rows need to know of an index: some of its rows, and the names of its columns, if it has any."""
+    schema, origin = (Schema(map(number_column, names)), Origin("table", tuple(names))) if names else (None, None)
+    return Rows(matrix, schema, np.empty((len(matrix), 0)), origin=origin)
 
 
 def _open(data: DataSettings, labelled: bool) -> tuple[Source, DataSettings]:
@@ -91,7 +99,7 @@ def _open(data: DataSettings, labelled: bool) -> tuple[Source, DataSettings]:
 
 def _open_test(data: DataSettings, training: Rows, labelled: bool) -> Source:
     columns = [column.name for column in schema_of(training).used]
-    settings = replace(data, group=None, weight=None)
+    settings = replace(data, group=None, weight=None, id=None)
     return read_source(existing_file(data.test or ""), settings, labelled, columns, known_values(training))
 
 
@@ -206,7 +214,7 @@ def read_labelled(data: DataSettings) -> Labelled:
 def read_unlabelled(data: DataSettings) -> Unlabelled:
     source, data = _open(data, labelled=False)
     check_recall_keys(data, source)
-    schema, matrix, notes = read_features(source, data, [data.target] if data.target else [])
+    schema, matrix, notes = read_features(source, data, [name for name in (data.target, data.id) if name])
     if source.matrix is not None and schema and not data.picks_columns:
         check_matrix(matrix, repr(source.name), 1)  # names the row of the NaN
     rows = Rows(matrix, schema, np.empty((len(matrix), 0)), origin=origin_of(source, data))
@@ -221,5 +229,6 @@ def read_unlabelled(data: DataSettings) -> Unlabelled:
     if queries is not None and schema is None:
         check_matrix(queries, "The query array", 1)
     check_content_keys(data, source, schema)
+    ids = read_ids(source.column(data.id)) if data.id else None
     metric = source.arrays.metric if source.arrays else None
-    return Unlabelled(source.name, rows, queries, metric, [*source.notes, *notes])
+    return Unlabelled(source.name, rows, queries, metric, [*source.notes, *notes], ids)

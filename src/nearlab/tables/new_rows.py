@@ -25,7 +25,7 @@ from nearlab.tables.matching import (
 from nearlab.tables.readers.arrays import read_arrays
 from nearlab.tables.readers.opening import existing_file
 from nearlab.tables.settings import DataSettings
-from nearlab.tables.sources import Source, array_names
+from nearlab.tables.sources import Source, array_names, from_arrays
 from nearlab.tables.table import Table
 from nearlab.tables.workbook import Quantity
 from nearlab.typing import Array
@@ -83,13 +83,12 @@ def _open_table(path: Path, training: Training, data: DataSettings) -> TableFile
 class NewRows:
     def __init__(self, training: Training, data: DataSettings) -> None:
         if data.path is None:
-            raise InputError("There are no rows to predict.", Remedy("path", None, "to their file"))
+            raise InputError("There are no new rows.", Remedy("path", None, "to their file"))
         path = existing_file(data.path)
         check_file_keys(data)
         self._file = file = None if kind_of(path) is ARRAYS else _open_table(path, training, data)
         if file is None:
-            matrix = read_arrays(path).rows
-            self._first = Source(path.name, Table([], [], pd.RangeIndex(len(matrix))), data.spelling, matrix)
+            self._first = from_arrays(read_arrays(path), data, labelled=False)
         else:
             table = next(file.pieces())
             self._first = Source(path.name, table, file.spelling(data.spelling, table), named=file.named)

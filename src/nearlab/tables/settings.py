@@ -78,6 +78,7 @@ class DataSettings:
     categorical: tuple[str, ...] = ()
     group: str | None = None
     weight: str | None = None
+    id: str | None = None
     test: str | None = None
     queries: int = 2000
     match_case: bool = False

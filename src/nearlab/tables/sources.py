@@ -16,7 +16,7 @@ from nearlab.tables.files import ARRAYS, PARQUET, TableFile, kind_of
 from nearlab.tables.missing_codes import without_codes
 from nearlab.tables.readers.arrays import Arrays, read_arrays
 from nearlab.tables.readers.opening import existing_file, reading
-from nearlab.tables.readers.parquet import read_vectors
+from nearlab.tables.readers.parquet import read_column, read_vectors
 from nearlab.tables.schema import Schema, assemble, type_columns
 from nearlab.tables.settings import DataSettings, Spelling
 from nearlab.tables.table import Cells, Table
@@ -97,7 +97,7 @@ def from_arrays(arrays: Arrays, data: DataSettings, labelled: bool) -> Source:
             Remedy("target", None, "to a column's number (-1 is the last) or to a .npy file of labels"),
             "use `nearlab recall`",
         )
-    for name in (data.target or "y", data.group, data.weight) if labelled else ():
+    for name in (data.target or "y", data.group, data.weight, data.id) if labelled else (data.id,):
         if name and name not in (*columns, DUPLICATES):
             columns[name] = arrays.require(name)
     for name, values in columns.items():
@@ -119,9 +119,10 @@ def read_source(
     if kind is PARQUET and not (labelled or data.features):
         with reading(path):
             vectors = read_vectors(path)
+            ids = {data.id: read_column(path, data.id).to_numpy()} if data.id and vectors is not None else {}
         if vectors is not None:
-            return from_arrays(Arrays(path.name, {"X": vectors}), data, labelled)
-    file = TableFile(path, data.expecting(data.target, *columns), values)
+            return from_arrays(Arrays(path.name, ids | {"X": vectors}), data, labelled)
+    file = TableFile(path, data.expecting(data.target, data.id, *columns), values)
     table = file.read()
     return Source(path.name, table, file.spelling(data.spelling, table), notes=file.notes, named=file.named)
 

@@ -65,6 +65,9 @@ class Cells(NamedTuple):
     def head(self, n_rows: int) -> "Cells":
         return self._replace(stored=_taken(self.stored, slice(n_rows)))
 
+    def as_series(self) -> pd.Series:
+        return (self.stored if isinstance(self.stored, pd.Series) else self.stored.to_pandas()).reset_index(drop=True)
+
     def strings(self) -> Text:
         if not isinstance(self.stored, pd.Series):
             return self.stored
@@ -146,6 +149,5 @@ class Table:
         return replace(self, names=names)
 
     def frame(self) -> pd.DataFrame:
-        columns = (own if isinstance(own, pd.Series) else own.to_pandas() for own in self.stored)
-        frame = pd.DataFrame({at: column.reset_index(drop=True) for at, column in enumerate(columns)}, copy=False)
+        frame = pd.DataFrame({at: cells.as_series() for at, cells in enumerate(self)}, copy=False)
         return frame.set_axis(list(self.names), axis=1)

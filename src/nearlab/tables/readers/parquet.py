@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nearlab.errors import InputError
+from nearlab.names import find_columns
 from nearlab.tables.readers.opening import Contents
 from nearlab.tables.settings import Layout
 from nearlab.tables.table import Table
@@ -58,3 +59,9 @@ def read_vectors(path: Path) -> Array | None:
     if len(names) != 1 or not (table := pq.read_table(path, columns=names)).num_rows:
         return None
     return _list_matrix(table.column(0).combine_chunks(), names[0])
+
+
+def read_column(path: Path, name: str) -> pd.Series:
+    names = pq.read_schema(path).names
+    name = names[find_columns([name], names, repr(path.name))[0]]
+    return pq.read_table(path, columns=[name]).column(0).to_pandas(integer_object_nulls=True)
