@@ -1,4 +1,4 @@
-"""The four commands, on typed jobs."""
+"""The commands, on typed jobs."""
 
 import itertools
 import os
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow
 from numba.core import event
@@ -28,11 +28,15 @@ from nearlab.runs import (
     claim_comparison_folder,
     compare_runs,
     explain_row,
+    open_queries,
     send_as_code,
+    write_neighbors,
     write_predictions,
 )
-from nearlab.search import thread_limit
+from nearlab.search import NeighborIndex, thread_limit
 from nearlab.tables import NewRows, check_replaceable, existing_file, replacing_own, table_format
+
+Saved = TypeVar("Saved")
 
 
 class _CompileNotice(event.Listener):
@@ -142,24 +146,29 @@ def compare(jobs: list[SweepJob], out: Path, arguments: list[str]) -> None:
     report.show_comparison(console, comparison)
 
 
-def _model_file(job: UseJob) -> Path:
-    if job.model is None:
-        raise InputError("Set model to a model file, such as model=outputs/RUN/model.nearlab.")
-    in_folder = Path(job.model, "model.nearlab")
-    return existing_file(str(in_folder) if in_folder.is_file() else job.model)
+def _saved_file(job: UseJob, key: str) -> Path:
+    """`key` is "model" or "index". A run's folder stands for the file in it."""
+    if job.saved is None:
+        raise InputError(f"Set {key} to a saved {key}, such as {key}=outputs/RUN/{key}.nearlab.")
+    in_folder = Path(job.saved, f"{key}.nearlab").expanduser()
+    return existing_file(str(in_folder) if in_folder.is_file() else job.saved)
 
 
-def _load(path: Path, trust: tuple[str, ...]) -> KNNModel:
+def _load(path: Path, trust: tuple[str, ...], kind: type[Saved]) -> Saved:
     try:
-        return load(path, trust=trust)
+        saved = load(path, trust=trust)
     except UntrustedBackendError as error:
         raise InputError(
             f"{str(path)!r} needs the backend {error.class_path}, and nearlab imports no code that a file names. "
             f"If you trust it, add trust={error.class_path}"
         ) from None
+    if not isinstance(saved, kind):
+        held, use = ("an index", "search") if isinstance(saved, NeighborIndex) else ("a model", "predict")
+        raise InputError(f"{str(path)!r} is {held}, which is for nearlab {use}.")
+    return saved
 
 
-def _output(job: UseJob, default: str) -> Path:
+def _output(job: UseJob, saved: Path, default: str) -> Path:
     """A default name never replaces a file."""
     if job.out is None:
         stem, suffix = default.split(".")
@@ -167,7 +176,7 @@ def _output(job: UseJob, default: str) -> Path:
         return Path(next(name for name in names if not os.path.lexists(name)))
     out, inputs = (
         Path(job.out).expanduser(),
-        [_model_file(job), *([existing_file(job.data.path)] if job.data.path else [])],
+        [saved, *([existing_file(job.data.path)] if job.data.path else [])],
     )
     if out.exists() and any(map(out.samefile, inputs)):
         raise InputError(f"out={str(out)!r} is also an input. Name another file.")
@@ -175,11 +184,11 @@ def _output(job: UseJob, default: str) -> Path:
 
 
 def predict(job: UseJob) -> Path:
-    model_file, out = _model_file(job), _output(job, "predictions.csv")
+    out = _output(job, model_file := _saved_file(job, "model"), "predictions.csv")
     ending = table_format(out)
     check_replaceable(out, "predictions")
     with _session(job.threads) as console:
-        model = _load(model_file, job.trust)
+        model = _load(model_file, job.trust, KNNModel)
         rows = NewRows(model.dataset_, job.data)
         with replacing_own(out, "predictions") as file:
             n_rows = write_predictions(model, rows, file, ending)
@@ -190,14 +199,30 @@ def predict(job: UseJob) -> Path:
 
 
 def explain(job: UseJob) -> Path:
-    model_file, out = _model_file(job), _output(job, "explanation.png")
+    out = _output(job, model_file := _saved_file(job, "model"), "explanation.png")
     file_format, row = report.picture_format(out), check_count("row", job.row, 0)
     check_replaceable(out, "explanation")
     with _session(job.threads) as console:
-        model = _load(model_file, job.trust)
+        model = _load(model_file, job.trust, KNNModel)
         explanation = explain_row(model, NewRows(model.dataset_, job.data), row)
         report.show_explanation(console, explanation)
         with replacing_own(out, "explanation") as file:
             file.write(report.picture_bytes(report.plot_explanation(explanation), file_format))
     report.say(console, f"Picture: {out}")
+    return out
+
+
+def search(job: UseJob) -> Path:
+    out = _output(job, index_file := _saved_file(job, "index"), "neighbors.csv")
+    ending = table_format(out)
+    check_replaceable(out, "neighbors")
+    with _session(job.threads) as console:
+        index = _load(index_file, job.trust, NeighborIndex)
+        rows = open_queries(index, job.data)
+        with replacing_own(out, "neighbors") as file:
+            n_queries = write_neighbors(index, rows, job.k, job.data.id, file, ending)
+    for note in rows.notes:
+        report.say(console, note, "yellow")
+    queries = "1 query" if n_queries == 1 else f"{n_queries:,} queries"
+    report.say(console, f"Wrote {report.count(job.k, 'neighbour')} for each of {queries} to {out}")
     return out

@@ -18,7 +18,7 @@ from nearlab.cli.hydra_settings import FOLDER_KEYS, names_a_launcher
 from nearlab.cli.jobs import Finished, SweepJob, UseJob
 from nearlab.cli.launcher import Launcher
 from nearlab.cli.overrides import escaped
-from nearlab.cli.schema import PlanConfig, PredictConfig
+from nearlab.cli.schema import PlanConfig, PredictConfig, UseConfig
 from nearlab.cli.user_code import importable
 from nearlab.errors import InputError
 from nearlab.evaluation import BackendAxes
@@ -94,18 +94,19 @@ def _sweep(runs: Sequence[Composed], code_folders: Sequence[str], arguments: lis
 
 def _use(run: Composed, code_folders: Sequence[str]) -> None:
     command, config = run.composer.command, run.settings
-    assert isinstance(config, PredictConfig)
+    assert isinstance(config, UseConfig)
     if names_a_launcher(run.config):
         raise InputError(f"hydra/launcher does not apply to nearlab {command}, which runs in this process.")
     for key in (key for key in FOLDER_KEYS if run.get(key)):
         raise InputError(f"{key} does not apply to nearlab {command}, which writes one file. Set out.")
     job = UseJob(
-        config.model,
+        config.model if isinstance(config, PredictConfig) else getattr(config, "index", None),
         translate.data_settings(config.data),
         config.out,
         getattr(config, "row", 0),
         translate.texts(config.trust),
         translate.thread_setting(config),
+        getattr(config, "k", 0),
     )
     folder = Path(config.out or "").expanduser().parent
     run.set_folder(folder)
@@ -113,7 +114,7 @@ def _use(run: Composed, code_folders: Sequence[str]) -> None:
 
     def task(start: Callable[[], None]) -> Path:
         start()
-        return commands.predict(job) if command == "predict" else commands.explain(job)
+        return {"predict": commands.predict, "explain": commands.explain, "search": commands.search}[command](job)
 
     with callbacks.command():
         callbacks.run_job(run, task)

@@ -24,14 +24,15 @@ class SweepJob:
 
 @dataclass(frozen=True)
 class UseJob:
-    """`nearlab predict` or `nearlab explain`."""
+    """`nearlab predict`, `nearlab explain` or `nearlab search`."""
 
-    model: str | None
+    saved: str | None  # the model, or the index
     data: DataSettings
     out: str | None = None
     row: int = 0
     trust: tuple[str, ...] = ()  # import paths of the backend classes that the model may name
     threads: int | None = None
+    k: int = 10
 
 
 class Finished(NamedTuple):

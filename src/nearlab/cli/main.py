@@ -19,6 +19,7 @@ nearlab: pick K, and compare exact with approximate nearest-neighbour search.
   nearlab data=digits k='range(1,51)' metric=euclidean,cosine backend=exact,faiss,annoy
   nearlab experiment=pick_k                        ours, or one in ./experiments
   nearlab recall data.path=vectors.npy k=10 backend=partition,faiss
+  nearlab search index=outputs/RUN/index.nearlab data.path=queries.npy k=10 out=neighbors.csv
   nearlab predict model=outputs/RUN/model.nearlab data.path=new.csv out=predictions.csv
   nearlab explain model=outputs/RUN/model.nearlab data.path=new.csv row=0
 
@@ -27,10 +28,10 @@ Keys take Hydra's syntax: a,b,c or range(1,51) or glob(*) sweeps one.
   data            a bundled set (digits, iris, wine, …) or a file of yours in DIR/data
   data.path       CSV, TSV, Parquet, Excel, .npy or .npz;  data.target: the column to predict
   data.task       auto, classification, regression
-  data.features, data.drop, data.group, data.weight, data.test
+  data.features, data.drop, data.group, data.weight, data.test, data.id
   k               auto, sqrt, or numbers
   weights         uniform, distance, …;  ties, class_weight
-  metric          euclidean, manhattan, cosine, minkowski (with p), …
+  metric          euclidean, manhattan, cosine, inner_product, minkowski (with p), …
   scaling         auto, none, standard, …
   reduce          none, pca, …;  reduce.dims
   backend         exact, partition, faiss, annoy, or yours in DIR/backend;  backend.KEY sets a parameter
@@ -38,7 +39,7 @@ Keys take Hydra's syntax: a,b,c or range(1,51) or glob(*) sweeps one.
   score           auto, accuracy, roc_auc, rmse, …;  select: best, one_se
   experiment      quickstart, pick_k, …, or a .yaml file
   out             the run's folder; the same command with the same out resumes
-  trust           for predict and explain: the backend class of yours that the model may import
+  trust           for search, predict and explain: the backend class of yours that the file may import
   threads, cluster, dry_run
 
 To list all values of a key: nearlab 'metric=glob(*)' --cfg job --package metric

@@ -65,6 +65,12 @@ class LabelledDataConfig(DataConfig):
 @dataclass
 class VectorDataConfig(DataConfig):
     queries: int = 2000  # rows to hold out, if there is no `test`
+    id: str | None = _text()
+
+
+@dataclass
+class QueryFileConfig(FileConfig):
+    id: str | None = _text()
 
 
 @dataclass
@@ -125,12 +131,24 @@ class RecallConfig(PlanConfig):
     scaling: Any = _axis("none")
     backend: dict[str, Any] = field(default_factory=lambda: {"name": ["partition", "faiss", "annoy"]})
     seed: int = 0
+    save_index: bool = True
 
 
 @dataclass
-class PredictConfig(CommandConfig):
+class UseConfig(CommandConfig):
+    trust: Any = _texts()  # backend classes that the saved file may import
+
+
+@dataclass
+class SearchConfig(UseConfig):
+    data: QueryFileConfig = field(default_factory=QueryFileConfig)
+    index: str | None = _text()
+    k: int = 10
+
+
+@dataclass
+class PredictConfig(UseConfig):
     model: str | None = _text()
-    trust: Any = _texts()  # backend classes that the model may import
 
 
 @dataclass
@@ -141,6 +159,7 @@ class ExplainConfig(PredictConfig):
 SCHEMAS: dict[str, type[CommandConfig]] = {
     "sweep": SweepConfig,
     "recall": RecallConfig,
+    "search": SearchConfig,
     "predict": PredictConfig,
     "explain": ExplainConfig,
 }

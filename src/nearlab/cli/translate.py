@@ -66,7 +66,7 @@ def _axes(config: PlanConfig, backends: tuple[BackendAxes, ...]) -> Axes:
 def run_settings(command: str, config: PlanConfig, backends: tuple[BackendAxes, ...]) -> Settings:
     data, axes, threads = data_settings(config.data), _axes(config, backends), thread_setting(config)
     if isinstance(config, RecallConfig):
-        return Settings(command, data, axes, Scheme(seed=config.seed), threads=threads)
+        return Settings(command, data, axes, Scheme(seed=config.seed), threads=threads, save_index=config.save_index)
     assert isinstance(config, SweepConfig)
     scheme, score = Scheme(**asdict(config.cv), seed=config.seed), None if config.score == "auto" else config.score
     return Settings(command, data, axes, scheme, score, config.select, threads)

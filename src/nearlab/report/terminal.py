@@ -88,6 +88,10 @@ def show_run(console: Console, record: Record) -> None:
         say(console, line)
     for line in wording.cautions(record):
         say(console, line, "yellow")
+    if lines := wording.loading_lines(record):
+        say(console, "The index for batches is saved, with all the rows. To search it:")
+        for line in (*lines, f"# or, for a file: {wording.search_command(record)}"):
+            say(console, f"    {line}", "cyan")
     say(console, f"Run folder: {record.path}")
     say(console, f"Report: {record.path / 'report.html'}")
 

@@ -1,6 +1,7 @@
 """The sentences that the terminal and the page share."""
 
 import itertools
+import shlex
 
 import numpy as np
 
@@ -140,6 +141,22 @@ def backend_verdicts(record: Record) -> list[str]:
     ]
 
 
+def loading_lines(record: Record) -> list[str]:
+    """Python that searches the saved index, if there is one."""
+    if (saved := record.summary.index) is None or saved.file is None:
+        return []
+    trust = f", trust={saved.trust!r}" * bool(saved.trust)
+    load = f"index = nearlab.load({str(record.path / saved.file)!r}{trust})"
+    return ["import nearlab", load, f"distances, ids = index.search(queries, k={saved.k})"]
+
+
+def search_command(record: Record) -> str:
+    saved = record.summary.index
+    assert saved is not None and saved.file is not None
+    keys = [f"index={record.path / saved.file}", "data.path=QUERIES", f"k={saved.k}"]
+    return shlex.join(["nearlab", "search", *keys, *[f"trust={saved.trust}"] * bool(saved.trust)])
+
+
 def _missed_classes(record: Record) -> list[str]:
     if not (missed := record.summary.missed):
         return []
@@ -208,6 +225,8 @@ def cautions(record: Record) -> list[str]:
         lines.append(
             f"At index 'exact' in results.csv, {backends} could not be shown to reach its recall, and searched exactly."
         )
+    if summary.index and summary.index.refusal:
+        lines.append(f"No index was saved: {summary.index.refusal}.")
     if record.table["refilled"].any():
         lines.append("Some approximate answers came back short and were completed exactly; see the refilled column.")
     return lines + [f"Failed: {failure.setup}: {failure.cause}" for failure in record.failures]

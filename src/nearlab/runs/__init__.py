@@ -10,6 +10,7 @@ from nearlab.runs.problem import Problem
 from nearlab.runs.records import DataSummary, Verdict
 from nearlab.runs.results import pareto_front
 from nearlab.runs.run import Outline, Run
+from nearlab.runs.serving import open_queries, write_neighbors
 from nearlab.runs.settings import Settings
 from nearlab.runs.work import Executor, Outcome
 
@@ -33,7 +34,9 @@ __all__ = [
     "compare_runs",
     "explain_row",
     "new_run_path",
+    "open_queries",
     "pareto_front",
     "send_as_code",
+    "write_neighbors",
     "write_predictions",
 ]

@@ -12,6 +12,7 @@ from nearlab.runs import diagnostics
 from nearlab.runs.problem import Problem
 from nearlab.runs.records import ColumnRole, DataSummary, Summary, Validation
 from nearlab.runs.results import Results
+from nearlab.runs.serving import save_index
 from nearlab.runs.settings import Settings
 from nearlab.runs.stored_work import StoredWork
 from nearlab.runs.verdicts import compare_backends, verdicts
@@ -61,7 +62,8 @@ def conclude_search(results: Results, plan: Plan, work: StoredWork, settings: Se
     chosen = results.searches[int(str(best.name))]
     index: NeighborIndex = chosen.setup.index(chosen.parameters)
     python = f"{index!r}{'.fit(X, queries=sample)' * bool(chosen.tuned_on and index.has_knob() and not index.effort)}"
-    return best, Summary(describe_problem(work.problem), results.keys, plan.skipped, python, found, floor)
+    saved = save_index(chosen, work.problem, work.folder.path) if settings.save_index else None
+    return best, Summary(describe_problem(work.problem), results.keys, plan.skipped, python, found, floor, index=saved)
 
 
 def _save_model(ranking: Ranking, winner: int, work: StoredWork, settings: Settings) -> tuple[str, dict[str, float]]:

@@ -33,6 +33,8 @@ class Problem:
     timeline: Timeline | None = None  # if the rows are in time order
     has_own_queries: bool = False  # they come from the user, and not from the rows
     tunes: Array | None = None  # which of those tune the indexes, and so are not measured
+    all_rows: Dataset | None = None  # before any were set aside as queries
+    ids: Array | None = None  # of those
 
     @property
     def task(self) -> str:
@@ -108,13 +110,14 @@ def _set_aside_queries(dataset: Dataset, wanted: int, seed: int) -> tuple[Datase
 
 def _unlabelled(data: DataSettings, seed: int) -> Problem:
     read = read_unlabelled(data)
-    dataset, queries = _dataset(read.rows), read.queries
+    dataset = all_rows = _dataset(read.rows)
+    queries = read.queries
     if queries is None:
         dataset, queries = _set_aside_queries(dataset, data.queries, seed)
     held_out = Dataset(queries, dataset.schema, np.empty((len(queries), 0)), None)
     folds = [Fold(np.arange(len(dataset)), np.arange(len(queries)))]
     problem = Problem(read.name, dataset, None, held_out, None, Scheme("holdout", seed=seed), folds, read.metric)
-    return replace(problem, notes=read.notes, has_own_queries=read.queries is not None)
+    return replace(problem, notes=read.notes, has_own_queries=read.queries is not None, all_rows=all_rows, ids=read.ids)
 
 
 def read_problem(settings: Settings) -> Problem:

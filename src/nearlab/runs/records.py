@@ -99,6 +99,14 @@ class Twins:
 
 
 @dataclass(frozen=True)
+class SavedIndex:
+    k: int
+    file: str | None = None
+    trust: str | None = None  # its class, if that is the user's
+    refusal: str = ""  # why there is no file
+
+
+@dataclass(frozen=True)
 class Summary:
     data: DataSummary
     keys: list[str]  # the columns of results.csv that say which configuration a row is
@@ -120,6 +128,7 @@ class Summary:
     confusion: Confusion | None = None
     residuals: Residuals | None = None
     cut_short: list[str] = field(default_factory=list)  # points of recall curves that were not tried
+    index: SavedIndex | None = None
 
 
 @dataclass(frozen=True)

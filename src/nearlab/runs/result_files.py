@@ -13,7 +13,7 @@ _FIGURES = ("score_by_k", "effects", "confusion", "residuals", "recall_against_s
 # Every name that a run may replace or delete, besides run.json and its units.
 RESULT_FILES = (
     *("results.csv", "folds.csv", "ranking.csv", "best.json", "summary.json", "failures.json"),
-    *("config.yaml", "model.nearlab", "report.html"),
+    *("config.yaml", "model.nearlab", "index.nearlab", "report.html"),
     *(f"figures/{name}.png" for name in _FIGURES),
 )
 _TEMPORARY = re.compile(rf"\.[0-9a-f]{{12}}{re.escape(PARTIAL)}")

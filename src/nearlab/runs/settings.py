@@ -15,3 +15,4 @@ class Settings:
     score: str | None = None
     select: str = "best"
     threads: int | None = None
+    save_index: bool = True  # only without labels

@@ -1,0 +1,67 @@
+"""The index that `nearlab recall` recommends: saving it, and searching it for a file of queries."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pandas as pd
+
+from nearlab.errors import InputError, check_count
+from nearlab.evaluation import Search
+from nearlab.models import Recipe
+from nearlab.runs.problem import Problem
+from nearlab.runs.records import SavedIndex
+from nearlab.search import NeighborIndex, backend_name, class_path
+from nearlab.tables import WORKBOOK, DataSettings, NewRows, check_sheet_size, vectors_like, write_frames
+
+_FILE = "index.nearlab"
+_CELLS_AT_ONCE = 2**22
+
+
+def save_index(chosen: Search, problem: Problem, folder: Path) -> SavedIndex:
+    """It is built again, on all the file's rows, since some may have been set aside as queries."""
+    dataset, index = problem.all_rows or problem.dataset, chosen.setup.index(chosen.parameters)
+    schema, k = dataset.schema, chosen.ks[-1]
+    if chosen.setup.space.recipe != Recipe():
+        return SavedIndex(k, refusal="an index takes vectors as they are, and this run scaled or reduced them")
+    if schema and not (schema.is_plain and np.isfinite(dataset.matrix).all()):
+        return SavedIndex(k, refusal="an index takes plain numbers, and this run encoded or imputed some columns")
+    rows = pd.DataFrame(dataset.matrix, columns=[c.name for c in schema.used], copy=False) if schema else dataset.matrix
+    is_tuned = chosen.tuned_on and index.has_knob() and index.effort is None
+    index.fit(rows, ids=problem.ids, queries=problem.tuning_queries if is_tuned else None, copy=False)
+    try:
+        (index if index.is_exact else index.prepare(k)).save(folder / _FILE)
+    except InputError as error:  # a parameter of the user's backend
+        return SavedIndex(k, refusal=str(error).partition(". ")[0])
+    return SavedIndex(k, _FILE, None if backend_name(index) else class_path(type(index)))
+
+
+def open_queries(index: NeighborIndex, data: DataSettings) -> NewRows:
+    points = index.space_.points
+    known = points[:1000] if points.shape[1] == index.n_features_in_ else np.zeros((1, index.n_features_in_))
+    return NewRows(vectors_like(known, list(map(str, index.columns_))), data)
+
+
+def _neighbors(index: NeighborIndex, rows: NewRows, k: int, id_column: str | None) -> Iterator[pd.DataFrame]:
+    n_seen = 0
+    for piece in rows.pieces(max(1, _CELLS_AT_ONCE // (index.n_features_in_ + 8 * k))):
+        queries = rows.match.encode(piece)
+        if queries.dtype.kind == "f" and (is_incomplete := np.isnan(queries).any(axis=1)).any():
+            place = f"{piece.table.rows.name or 'row'} {piece.table.rows[np.argmax(is_incomplete)]}"
+            raise InputError(f"The query in {place} of {piece.name!r} has a missing value.")
+        distances, ids = index.search(queries, k)
+        names = n_seen + np.arange(len(ids)) if id_column is None else piece.column(id_column).as_series()
+        ranks, n_seen = np.tile(np.arange(1, k + 1), len(ids)), n_seen + len(ids)
+        query = pd.Series(names).repeat(k).reset_index(drop=True)
+        yield pd.DataFrame({"query": query, "rank": ranks, "id": ids.ravel(), "distance": distances.ravel()})
+
+
+def write_neighbors(
+    index: NeighborIndex, rows: NewRows, k: int, id_column: str | None, file: BinaryIO, ending: str
+) -> int:
+    """Returns the number of queries."""
+    check_count("k", k)
+    if ending == WORKBOOK:
+        check_sheet_size(rows.count() * k)
+    return write_frames(file, ending, _neighbors(index, rows, k, id_column)) // k
