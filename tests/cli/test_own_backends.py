@@ -90,6 +90,7 @@ def test_a_model_imports_its_backend_only_when_trusted(nearlab, birds):
 
 
 @pytest.mark.parametrize("launcher", [["joblib", "hydra.launcher.n_jobs=2"], ["submitit_local"]])
+@pytest.mark.slow
 def test_a_launchers_jobs_find_the_backend(nearlab, write, launcher):
     write("mine/experiment/e.yaml", f"defaults:\n- override /hydra/launcher: {launcher[0]}\nbackend: tree")
     nearlab(*MINE, *SMALL, "experiment=e", "backend.leaf=4", *launcher[1:], "out=run")

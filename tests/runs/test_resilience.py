@@ -115,6 +115,7 @@ def test_one_failing_setup_leaves_the_others(nearlab):
 
 
 @pytest.mark.parametrize("launcher", [["joblib", "hydra.launcher.n_jobs=2"], ["submitit_local"]])
+@pytest.mark.slow
 def test_hydra_launchers(nearlab, start, launcher):
     sweep = "data=iris", "k=1,5"
     nearlab(*sweep, "out=local")
@@ -122,6 +123,7 @@ def test_hydra_launchers(nearlab, start, launcher):
     assert scores("run") == scores("local") and not Path("multirun").exists()
 
 
+@pytest.mark.slow
 def test_dask_survives_a_lost_worker_and_notices_losing_all(nearlab, unbroken, start, monkeypatch, tmp_path):
     local = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
     scheduler = start("distributed.cli.dask_scheduler", *local, "--port", "0", "--scheduler-file", "scheduler.json")
