@@ -26,7 +26,7 @@ class Row:
 
     def __str__(self) -> str:
         verdict = "" if self.theirs >= self.must * (self.ours - self.allowance) else " **missed**"
-        cells = [self.case, f"{self.ratio:.2f}x", f"{self.must:g}x{verdict}", duration(self.ours)]
+        cells = [self.case, f"{self.ratio:.2f}x", f"{self.must:g}x{verdict}" if self.must else "", duration(self.ours)]
         return f"| {' | '.join(cells)} | {self.peer} {duration(self.theirs)} | {self.note} |"
 
 
