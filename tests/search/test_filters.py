@@ -72,7 +72,7 @@ def test_a_radius_holds_just_the_rows_within_it(kind, metric, p):
 
 
 def test_a_radius_is_exact_on_an_approximate_index_and_takes_little_memory():
-    index, queries = fitted(PartitionIndex), np.tile(QUERIES, (20, 1))
+    index, queries = fitted(PartitionIndex), np.tile(QUERIES, (100, 1))
     tracemalloc.start()
     found = index.search_radius(queries, 2.5)[1]
     peak = tracemalloc.get_traced_memory()[1]

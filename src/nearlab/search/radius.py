@@ -14,7 +14,7 @@ from nearlab.typing import Array
 
 MOST_FOUND = 2**28  # 4 GB of distances and ids
 _FIRST_QUERIES, _FIRST_WIDTH, _WIDER = 240, 2048, 8
-_BLOCK_CELLS = 2**20
+_BLOCK_CELLS = 2**22
 
 
 def _as_rows(duplicates: Duplicates, counts: Array, distances: Array, points: Array) -> tuple[Array, Array, Array]:

@@ -17,7 +17,7 @@ from nearlab.typing import Array
 
 _BLOCK_BYTES = 400_000  # the queries in progress share the L2 cache with one panel
 _MOST_SLOTS = 240
-_USUAL_WITHIN_LIMITS, _POOLED_PLACES = 16, 2**17  # places that such an answer fills; those of all slots
+_USUAL_WITHIN_LIMITS, _POOLED_PLACES = 16, 2**19  # places that such an answer fills; those of all slots
 _UNLIMITED = 2**62
 
 
