@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
-from nearlab import ExactIndex, KNNClassifier
+from nearlab import ExactIndex, KNNClassifier, load
 
 X, QUERIES = np.split(np.random.default_rng(0).normal(size=(320, 4)).round(3), [300])
 NEAREST = cdist(QUERIES, X).argsort()[:, :3]
@@ -39,6 +39,12 @@ def test_a_file_with_ids_goes_from_recall_to_a_table_of_neighbours(nearlab, endi
     assert found["id"].tolist() == ids[NEAREST].ravel().tolist()
     assert found[["query", "rank"]][2:4].values.tolist() == [["q0", 3], ["q1", 1]]
     np.testing.assert_allclose(found["distance"], np.sort(cdist(QUERIES, X))[:, :3].ravel())
+
+
+def test_stored_strings_stay_as_they_are(nearlab):
+    save("rows.parquet", X[:20], ids := [" the", "the ", *map(str, range(18))])
+    nearlab("recall", "data.path=rows.parquet", "data.id=sku", "backend=exact", "k=3", "out=run")
+    assert load("run").ids_.tolist() == ids
 
 
 def test_queries_are_numbered_through_all_pieces(nearlab, monkeypatch):
