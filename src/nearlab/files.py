@@ -2,10 +2,13 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from nearlab.errors import InputError
 
 PARTIAL = ".partial"
 
@@ -19,6 +22,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, temporary)
         temporary.replace(path)
     except OSError as error:
         if error.filename in (None, str(temporary)):
@@ -26,6 +31,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def file_to_save(given: str | os.PathLike[str]) -> Path:
+    """A symbolic link is followed."""
+    if (path := Path(given).resolve()).is_dir():
+        raise InputError(f"{str(given)!r} is a folder. Name a file.")
+    return path
 
 
 def write_text(path: Path, text: str) -> None:
