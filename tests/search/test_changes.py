@@ -5,6 +5,7 @@ import threading
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -199,6 +200,18 @@ def test_mahalanobis_keeps_the_covariance_of_the_fitted_rows():
         np.testing.assert_allclose(index.search(rows[:9], 4)[0], np.sort(truth)[:, :4])
 
 
+def test_no_change_of_parameters_loses_the_rows():
+    index = PartitionIndex().fit(pd.Series(list(np.eye(3))), ids=list("abc")).add([[5, 5, 5]], ["d"])
+    for refused in ({"target_recall": 95}, {"metric": "cosin"}, {"n_jobs": 0}):
+        with pytest.raises(InputError):
+            index.set_params(**refused)
+    with pytest.raises(InputError, match="Set it back"):
+        index.set_params(metric="cosine").rebuild()
+    assert index.set_params(metric="minkowski").search([[4, 4, 4]], 1)[1] == "d"
+    assert "partitions" in index.set_params(effort=50).rebuild().settings(1)["index"]
+    assert index.ids_.tolist() == list("abcd")
+
+
 def test_a_number_is_never_reused():
     index = ExactIndex().fit(np.eye(3)).remove([0, 1, 2]).add(np.eye(3)).add(np.eye(3)[:1], [9]).add(np.eye(3)[:1])
     assert index.ids_.tolist() == [3, 4, 5, 9, 10]
@@ -221,6 +234,8 @@ def test_a_number_is_never_reused():
         (lambda index: index.remove(["a", "q"]), "no id 'q'"),
         (lambda index: index.search(np.eye(2), 1, allow=np.array([True, False])), "not a mask"),
         (lambda index: index.search(np.eye(2), 2, allow=["a", "q"]), "k=2 is more than the 1 rows"),
+        (lambda index: ExactIndex().fit(np.eye(9)).search(np.eye(9), 1, np.arange(9) % 2), "not a mask"),
+        (lambda index: ExactIndex("mahalanobis").fit(np.eye(2)).add(np.eye(2)), "too few to span"),
         (lambda index: index.search_radius(np.eye(2), -1), "radius must be"),
     ],
 )

@@ -76,6 +76,13 @@ def test_names_twins_and_numbering_survive(path):
     assert index.search(pd.DataFrame({"b": [0], "a": [1]}), 51)[1][0, [0, 49, 50]].tolist() == [1, 99, 400]
 
 
+def test_saving_keeps_a_files_permissions_and_follows_a_link(path):
+    path.touch(0o600)
+    (link := path.with_name("link")).symlink_to(path)
+    ExactIndex().fit(X[:5]).save(link)
+    assert load(path).n_rows_ == 5 and path.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_users_backend_loads_only_if_it_is_trusted(path):
     index = HnswIndex(links=8).fit(X[:1500]).add(X[1500:1600])
     index.save(path)
@@ -103,7 +110,7 @@ def test_a_large_files_rows_are_checked_before_they_are_relied_on(make, path, mo
     make().fit(X).save(path)
     with path.open("r+b") as file:
         file.seek(-4, os.SEEK_END)
-        file.write(np.float32(X[-1, -1] + 0.01).tobytes())
+        file.write(np.float32(1e3).tobytes())
     for use in (
         lambda: load(path, check_rows=True),
         lambda: load(path).search(X[-1:], 1),

@@ -19,8 +19,8 @@ def new_answer(n_queries: int, k: int, width: int) -> Answer:
 def part_of(answer: Answer, start: int, stop: int) -> Answer:
     if stop - start == len(answer.counts):
         return answer
-    k, distances, ids, counts, allowed, limits = answer
-    return Answer(k, distances[start:stop], ids[start:stop], counts[start:stop], allowed, limits[start:stop])
+    k, distances, ids, counts, allowed, limits, measured = answer
+    return Answer(k, distances[start:stop], ids[start:stop], counts[start:stop], allowed, limits[start:stop], measured)
 
 
 def blank_like(answer: Answer, queries: Array | slice) -> Answer:

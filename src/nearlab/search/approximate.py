@@ -138,6 +138,8 @@ class Approximation:
 
     def answer(self, queries: Array, answer: Answer, effort: int, threads: int, share: float = 1) -> None:
         """Some queries may be left with fewer than k points. `share` of the points are allowed."""
+        checks = self.space.checks if self.space.checks and not self.space.checks.are_done else None
+        answer = answer._replace(measured=checks.used) if checks else answer
         if share < 1:
             self.backend.find_among(queries, answer, effort, share, threads)
         elif self._verifies_itself:
@@ -146,6 +148,8 @@ class Approximation:
             self._verify_proposals(queries, answer, effort, threads)
         if len(self.space.giants):
             measure_giants(self.space, queries, answer)
+        if checks:
+            checks.check_used()
 
     def _verify_proposals(self, queries: Array, answer: Answer, effort: int, threads: int) -> None:
         count = candidates_wanted(answer.k, answer.ids.shape[1], len(self.space))

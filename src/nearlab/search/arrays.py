@@ -87,6 +87,8 @@ def _as_numbers(data: Any, name: str) -> Array:
             raise InputError(f"{name} has masked values. Fill them first.")
     try:
         values = np.asarray(data)
+        if values.dtype.kind == "O" and values.size == len(values) > 0 and np.ndim(values.flat[0]) == 1:
+            values = np.stack(values.ravel().tolist())  # a table's column of vectors
         if values.dtype.kind == "O":
             values = values.astype(np.float64)
     except (TypeError, ValueError) as error:

@@ -56,7 +56,7 @@ class Contents:
     @cached_property
     def _engines(self) -> list[Engine]:
         newest = self.waiting.values[len(self.settled.space) if self.settled else 0 :]
-        engines = self.engine, self.settled, Engine(self.space.like(newest, 1)) if len(newest) else None
+        engines = self.engine, self.settled, self.engine.like(self.space.like(newest, 1)) if len(newest) else None
         return [engine for engine in engines if engine]
 
     def view(self, rows: Array | None) -> View:
@@ -99,6 +99,12 @@ class Contents:
         return self._without(np.unique(rows))
 
     def added(self, values: Array, given: Any) -> "Contents":
+        if self.space.metric.learns_covariance and self.n_fitted <= self.space.coordinates.n_columns:
+            raise InputError(
+                f"Mahalanobis' covariance stays that of the {self.n_fitted} fitted rows, too few to span the columns.",
+                "fit on more rows",
+                "give metric_params",
+            )
         ids, new = self.ids.extended(len(values), given)
         if ids.size > MOST_ROWS:
             raise InputError(f"An index holds at most {MOST_ROWS:,} rows.")
@@ -122,7 +128,9 @@ class Contents:
             n_refused = n_waiting
         if n_waiting > costs.MOST_WAITING * len(self.space):
             return self.rebuilt(index)
-        return replace(self, n_refused=n_refused, settled=Engine(self.space.like(self.waiting.values, threads)))
+        return replace(
+            self, n_refused=n_refused, settled=self.engine.like(self.space.like(self.waiting.values, threads))
+        )
 
     def _grown(self, index: Configured, threads: int) -> "Contents | None":
         if self.approximation and not self.approximation.backend.grows():
@@ -147,7 +155,7 @@ class Contents:
         if not len(rows):  # a space cannot be empty
             engine = index.new_engine(self.space.like(np.zeros_like(old[:1]), threads))
             blank = Contents.of(engine, None, self.ids.only(np.zeros(1, np.int64)))
-            return replace(blank._without(np.zeros(1, np.int64)), n_fitted=self.n_fitted)
+            return replace(blank._without(np.zeros(1, np.int64)), n_fitted=self.n_fitted, sample=self.sample)
         if self.alive or self.space.duplicates:
             shape, dtype = (len(rows), old.shape[1]), np.result_type(old, self.waiting.values)
             values = Growing.gathered(self.blocks(rows), shape, dtype, stays_on_disk(old))

@@ -35,6 +35,10 @@ class Engine:
     def nbytes(self) -> int:
         return sum(stage.nbytes for stage in [self._tree, *self._scans.values()] if stage)
 
+    def like(self, space: Space) -> "Engine":
+        """For other points, under the same limit on memory."""
+        return Engine(space)
+
     def release(self) -> None:
         """Free the stages, which are built again when next needed."""
         with self._lock:
@@ -139,6 +143,9 @@ class PiecewiseEngine(Engine):
         super().__init__(space)
         self.most_copied = most_bytes // 2
         self._step = max(most_bytes // costs.code_bytes(1, space.geometry.dims), 64)
+
+    def like(self, space: Space) -> Engine:
+        return PiecewiseEngine(space, 2 * self.most_copied)
 
     def prepare(self, n_queries: int, k: int, threads: int) -> None:
         """Nothing may be kept."""

@@ -1,6 +1,7 @@
 """Arrays that grow at the end, while other threads read what they held before."""
 
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -12,6 +13,7 @@ from nearlab.typing import Array
 
 _KEPT_ON_DISK = 2**25  # bytes of mapped rows from which a copy goes to a file too, since they may exceed memory
 _SPARE = 2  # pages that are never written cost no memory
+_appending = threading.Lock()
 
 
 class _Store(Protocol):
@@ -82,7 +84,8 @@ class Growing:
     def extended(self, rows: Array) -> "Growing":
         old, store, size = self.values, self._store, len(self.values) + len(rows)
         dtype = _common_type(old, rows)
-        if store and store.used == len(old) and size <= store.room and dtype == old.dtype:
-            return Growing(store.append([rows]), store)
+        with _appending:  # copies of an index share their stores
+            if store and store.used == len(old) and size <= store.room and dtype == old.dtype:
+                return Growing(store.append([rows]), store)
         blocks = [old[block] for block in row_blocks(old)] if old.ndim > 1 else [old]
         return self.gathered([*blocks, rows], (size, *old.shape[1:]), dtype, stays_on_disk(old))

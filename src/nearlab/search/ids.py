@@ -1,7 +1,7 @@
 """The ids by which users know their rows."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -12,10 +12,13 @@ from nearlab.search.growing import Growing
 from nearlab.typing import Array
 
 _LARGEST = 2**63 - 2  # the number after it must fit too
+_FEWEST_IN_A_MASK = 4
 
 
 def check_ids(given: Any, name: str) -> Array:
     """One id or a collection, as int64 or as objects that are strings."""
+    if isinstance(given, Mapping):
+        raise InputError(f"{name} takes a collection of ids, not a mapping. Pass the keys that you mean.")
     if hasattr(given, "__array__"):
         given = np.atleast_1d(given)
         if given.ndim > 1:
@@ -103,6 +106,8 @@ class Ids(NamedTuple):
 
     def are_among(self, allowed: Array) -> Array:
         """A mask of the rows."""
+        if not self.are_text and len(allowed) > _FEWEST_IN_A_MASK and 0 <= allowed.min() <= allowed.max() <= 1:
+            raise InputError("allow takes ids, not a mask of zeros and ones. Pass np.flatnonzero(mask).")
         if self.are_text:
             return np.fromiter(map(set(allowed).__contains__, self.values), bool, self.size)
         if self.listed is not None:
@@ -126,6 +131,10 @@ class Ids(NamedTuple):
         is_positional = self.listed is None and given is None
         listed = None if is_positional else (self.listed or Growing(self.values)).extended(new)
         return Ids(self.size + n_rows, listed, number, self.lookup), new
+
+    def forked(self) -> "Ids":
+        """For a copy of an index, whose further rows will be others."""
+        return self._replace(lookup=_Lookup())
 
     def only(self, rows: Array) -> "Ids":
         return self if len(rows) == self.size else Ids.of(len(rows), self.of_rows(rows), self.next_number)

@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from nearlab.errors import InputError, check_count, check_number
+from nearlab.files import file_to_save
 from nearlab.names import as_pandas
 from nearlab.search import costs, index_file, persistence
 from nearlab.search.answers import new_answer
@@ -21,7 +21,7 @@ from nearlab.search.contents import Contents
 from nearlab.search.duplicates import Duplicates
 from nearlab.search.filters import Filter
 from nearlab.search.ids import Ids
-from nearlab.search.parameters import Configured, check_one_aim, describe_rows, fingerprint
+from nearlab.search.parameters import OF_THE_METRIC, Configured, check_one_aim, describe_rows, fingerprint
 from nearlab.search.persistence import Blueprint, Label
 from nearlab.search.proposals import SPARE_PLACES
 from nearlab.search.radius import within
@@ -42,6 +42,15 @@ class Neighborhoods(NamedTuple):
     distances: Array  # (m, width), ascending
     points: Array  # (m, width)
     counts: Array  # (m,) places filled
+
+
+class _SetAside(NamedTuple):
+    """An index's rows while its parameters are not those of its structure. They may be the only copy."""
+
+    contents: Contents
+    parameters: int  # fingerprints
+    metric: int
+    effort: int | None
 
 
 class NeighborIndex(Configured):
@@ -73,25 +82,32 @@ class NeighborIndex(Configured):
 
     # Private names have two underscores, which leaves those with one to a subclass.
     __contents: Contents | None = None
+    __set_aside: _SetAside | None = None
 
     def set_params(self, **parameters: Any) -> Self:
-        """Any change but to `effort`, `target_recall` and `n_jobs` needs a new `fit` before the next search."""
-        if (contents := self.__contents) is None:
-            return super().set_params(**parameters)
-        before, had_effort = fingerprint(self), self.effort is not None
-        super().set_params(**parameters)
-        is_unbuilt = self.effort is not None and not had_effort and contents.approximation is None
-        if is_unbuilt or before != fingerprint(self):
-            del self.space_, self.__contents
-        else:
-            self.check_parameters()
-            if "target_recall" in parameters:
+        """Any change but to `effort`, `target_recall` and `n_jobs` needs `rebuild` or `fit` before the next search."""
+        before, fitted = self.get_params(), self.__set_aside
+        if self.__contents:
+            fitted = _SetAside(self.__contents, fingerprint(self), fingerprint(self, OF_THE_METRIC), self.effort)
+        try:
+            super().set_params(**parameters)
+            if fitted:
+                self.check_parameters()
+            if fitted and "target_recall" in parameters:
                 check_one_aim(self)
+        except BaseException:
+            self.__dict__.update(before)
+            raise
+        if fitted:
+            is_unbuilt = self.effort is not None and fitted.effort is None and not fitted.contents.approximation
+            is_stale = is_unbuilt or fitted.parameters != fingerprint(self)
+            self.__contents, self.__set_aside = (None, fitted) if is_stale else (fitted.contents, None)
         return self
 
     def __adopt(self, contents: Contents) -> Self:
         """One assignment changes what searches see. The attributes only mirror it."""
-        before, self.__contents = self.__contents, contents
+        before = self.__set_aside.contents if self.__set_aside else self.__contents
+        self.__contents, self.__set_aside = contents, None
         if before is None:
             self.__changing, self.n_refilled_ = threading.Lock(), 0
         describe_rows(self, contents.space, contents.n_rows)
@@ -104,7 +120,8 @@ class NeighborIndex(Configured):
 
     def __fitted(self) -> Contents:
         if (contents := self.__contents) is None:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted with its parameters yet. Call fit(X).")
+            ways = "Call fit(X) or rebuild(), or set them back" if self.__set_aside else "Call fit(X)"
+            raise NotFittedError(f"This {type(self).__name__} is not fitted with its parameters yet. {ways}.")
         return contents
 
     def fit(self, X: Any, y: None = None, *, ids: Any = None, queries: Any = None, copy: bool = True) -> Self:
@@ -153,7 +170,11 @@ class NeighborIndex(Configured):
 
     def rebuild(self) -> Self:
         """Do now what changes bring about in time: drop removed rows for good, and build and tune on the others."""
-        return self.__change(lambda contents: contents.rebuilt(self))
+        if not (fitted := self.__set_aside):
+            return self.__change(lambda contents: contents.rebuilt(self))
+        if fitted.metric != fingerprint(self, OF_THE_METRIC):
+            raise InputError("The rows are stored for the metric that they were fitted with. Set it back, or call fit.")
+        return self.__adopt(fitted.contents.rebuilt(self))
 
     @property
     def ids_(self) -> Array:
@@ -167,10 +188,11 @@ class NeighborIndex(Configured):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the index to one file, which `nearlab.load` maps, without pickle."""
+        self.check_parameters()  # or the file would not load
         stored = persistence.store(self, self.__fitted())
         rows = stored.points
         description = index_file.Description(class_path(type(self)), self.get_params(), rows.dtype.str, rows.shape)
-        index_file.write(Path(path), description, stored)
+        index_file.write(file_to_save(path), description, stored)
 
     def adopt_file(self, opened: index_file.Opened) -> Self:
         """For `nearlab.load`, which has made this index from the file's description."""
@@ -184,6 +206,14 @@ class NeighborIndex(Configured):
         """Like `fit(X, copy=False)`, given what `export` returned for the same rows."""
         contents = persistence.restore(self, X, Label.read(state), data)
         return self.__adopt(contents) if contents else self.fit(X, copy=False)
+
+    def __copy__(self) -> Self:
+        """It shares the rows and the structure, until either is changed."""
+        other = object.__new__(type(self))
+        other.__dict__.update(vars(self))
+        if contents := self.__contents:
+            other.__contents, other.__changing = replace(contents, ids=contents.ids.forked()), threading.Lock()
+        return other
 
     def __getstate__(self) -> dict[str, Any]:
         if (contents := self.__contents) is None:
@@ -313,7 +343,12 @@ class NeighborIndex(Configured):
         contents = self.__fitted()
         backend = contents.approximation.backend if contents.approximation else None
         own = 0 if backend is None else backend.structure_bytes() or persistence.pickled_size(backend)
-        return contents.space.points.nbytes + contents.waiting.values.nbytes + (own or contents.engine.nbytes)
+        return (
+            contents.space.points.nbytes
+            + contents.waiting.values.nbytes
+            + (own or contents.engine.nbytes)
+            + (contents.settled.nbytes if contents.settled else 0)
+        )
 
 
 def without_own(distances: Array, ids: Array, own: Array) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from nearlab.search.subclassing import check_subclass, parameter_defaults, store
 from nearlab.search.threads import check_n_jobs
 
 DEFAULT_RECALL = 0.95
+OF_THE_METRIC = ("metric", "p", "metric_params")
 _SEARCH_PARAMETERS = ("effort", "target_recall", "n_jobs")  # those that may change without a new `fit`
 
 

@@ -18,15 +18,13 @@ from nearlab.search.engine import Engine
 from nearlab.search.growing import Growing
 from nearlab.search.ids import Ids
 from nearlab.search.packing import Arrays, as_json, from_json, pack, unpack, usable
-from nearlab.search.parameters import Configured, fingerprint, new_backend
+from nearlab.search.parameters import OF_THE_METRIC, Configured, fingerprint, new_backend
 from nearlab.search.probes import Probes
 from nearlab.search.row_checks import RowChecks
 from nearlab.search.space import Space
 from nearlab.search.subclassing import backend_state, names_protected
 from nearlab.search.threads import thread_count
 from nearlab.typing import Array
-
-_OF_THE_METRIC = ("metric", "p", "metric_params")
 
 
 class OtherRowsError(InputError):
@@ -66,7 +64,9 @@ def store(index: Configured, contents: Contents, with_structure: bool = True) ->
     if ids.listed:
         arrays |= {"text_ids": as_json(ids.values.tolist())} if ids.are_text else {"ids": ids.values}
     if approximation:
-        efforts = tuple((k, target, effort) for (k, target), effort in list(approximation.efforts.items()))
+        efforts = tuple(
+            (int(k), float(target), int(effort)) for (k, target), effort in list(approximation.efforts.items())
+        )
         figures = replace(figures, made_with=_made_with(index), n_tuned=approximation.n_tuned, efforts=efforts)
         structure = approximation.backend.serialize() if with_structure else None
         arrays["structure"] = None if structure is None else np.frombuffer(structure, np.uint8)
@@ -122,7 +122,7 @@ def reopen(
         figures.n_fitted,
         arrays.get("sample"),
         figures.n_refused,
-        Engine(space.like(waiting[: figures.n_settled], 1)) if figures.n_settled else None,
+        engine.like(space.like(waiting[: figures.n_settled], 1)) if figures.n_settled else None,
     )
 
 
@@ -153,7 +153,7 @@ def export(index: Configured, contents: Contents) -> tuple[dict[str, Any], Array
     points, arrays = store(index, contents)
     waiting = arrays.pop("waiting")
     data = np.frombuffer(pack(**arrays, waiting=waiting[:0], n_waiting=len(waiting)), np.uint8)
-    rows, metric = _checksum(contents.blocks(np.arange(contents.ids.size))), fingerprint(index, _OF_THE_METRIC)
+    rows, metric = _checksum(contents.blocks(np.arange(contents.ids.size))), fingerprint(index, OF_THE_METRIC)
     return asdict(Label(rows, points.dtype.str, metric, xxh3_64_intdigest(data.data))), data
 
 
@@ -163,7 +163,7 @@ def restore(index: Configured, X: Any, label: Label, data: Array | None) -> Cont
     if label.rows is None:
         raise other_rows
     is_intact = data is not None and label.checksum == xxh3_64_intdigest(np.ascontiguousarray(data).data)
-    if not is_intact or label.metric != fingerprint(index, _OF_THE_METRIC):
+    if not is_intact or label.metric != fingerprint(index, OF_THE_METRIC):
         return None
     arrays = unpack(data)
     rows = Coordinates.opened(index.check_parameters(), arrays)(X, "X", thread_count(index.n_jobs))

@@ -9,7 +9,7 @@ from nearlab.search import costs
 from nearlab.search.answers import complete, continue_in, is_filled, merge, new_answer
 from nearlab.search.approximate import EXACT, Approximation
 from nearlab.search.duplicates import Duplicates
-from nearlab.search.engine import Engine
+from nearlab.search.engine import Engine, PiecewiseEngine
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.parameters import Configured
 from nearlab.typing import Array
@@ -43,7 +43,7 @@ class Among:
             self._order is not None or (len(self.allowed) and self._is_copy_due(len(queries), answer.k))
         ):
             points = np.flatnonzero(self.allowed) if self._order is None else self._order
-            self._copy = Engine(self.engine.space.subset(points)), points
+            self._copy = self.engine.like(self.engine.space.subset(points)), points
         engine, numbers = self._copy or (self.engine, None)
         engine.search(queries, Answer(*answer[:4], _ALL if self._copy else self.allowed, answer.limits), threads)
         if numbers is not None:
@@ -67,7 +67,9 @@ class View:
         if duplicates and rows is not None:
             duplicates = duplicates.only(rows)
             allowed = np.diff(duplicates.starts) > 0
-            order = None if approximation else duplicates.by_first_row(len(engines[0].space))
+            if not (approximation or isinstance(engines[0], PiecewiseEngine)):  # only an exact index promises its ties
+                order = duplicates.by_first_row(len(engines[0].space))
+                order = None if (np.diff(order) > 0).all() else order
         self.duplicates, self._later, first = duplicates, [], 0
         for engine in engines:
             own = None if allowed is None else allowed[first : first + len(engine.space)]
@@ -84,8 +86,6 @@ class View:
         """Exactly, unless `aim` gives the effort or the target. Returns the queries that exact search completed."""
         approximation, main, refilled = self._approximation, self._main, 0
         if aim is not None and approximation and self._approximate(approximation, aim, queries, answer, threads):
-            if approximation.space.checks:
-                approximation.space.check(answer.ids)
             refilled = complete(main.search, queries, answer, threads)
         elif main.size:
             main.search(queries, answer, threads)

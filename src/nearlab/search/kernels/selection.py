@@ -32,6 +32,7 @@ TIE_TOLERANCE = 1e-10  # distances this close, relatively, differ only by roundi
 SLACK = 1.0 + 1e-8  # widens every limit past the tolerance and the rounding of a float64 sum
 LARGEST_OFFER = 64  # candidates that a filter may add between two calls of `settle`
 GAVE_UP = -1
+MARKED_ROWS = 16
 _RUN = 64
 
 
@@ -44,6 +45,7 @@ class Answer(NamedTuple):
     counts: Array  # (queries,) places filled, or GAVE_UP
     allowed: Array = np.empty(0, bool)  # (rows,) those that may be in it; empty for all
     limits: Array = np.empty(0)  # (queries,) distances past which no row is wanted; empty for none
+    measured: Array = np.empty(0, bool)  # if not empty, each group of rows in which one is measured is marked here
 
     @property
     def found(self) -> tuple[Array, Array, Array]:
@@ -153,6 +155,8 @@ def verify(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool
     length = measure(geometry, rows, queries, query, ids, count, distances, pool.vectors)
     pool.tally[slot, HELD] = 0
     pool.tally[slot, VERIFIED] += count
+    for place in range(count if len(answer.measured) else 0):
+        answer.measured[ids[place] // MARKED_ROWS] = True
 
     for place in range(known):
         distances[count + place], ids[count + place] = best[place], best_ids[place]

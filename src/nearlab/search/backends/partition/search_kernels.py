@@ -38,7 +38,9 @@ def search_partitions(
 ) -> None:
     """Answer each query in a slot of its own, or give it up. `hidden` lists points that each must not find."""
     n_queries = len(answer.counts)
-    deep = Answer(effort.depth, answer.distances, answer.ids, answer.counts, answer.allowed, answer.limits)
+    deep = Answer(
+        effort.depth, answer.distances, answer.ids, answer.counts, answer.allowed, answer.limits, answer.measured
+    )
     for top in range(0, n_queries, HEIGHT):
         count = min(HEIGHT, n_queries - top)
         reduce(geometry, reducer, queries, top, count, TRUE, tile, slots.reduced, slots.lost, slots.scratch)
