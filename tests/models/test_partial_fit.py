@@ -1,5 +1,7 @@
 """Adding rows to a model."""
 
+import copy
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
@@ -26,15 +28,28 @@ def test_batches_give_the_model_that_all_rows_give(columns, ties, tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["exact", "faiss"])
-def test_what_the_first_rows_taught_stays_and_is_saved(birds, backend, tmp_path):
-    table, y = birds.drop(columns=["Bird ID", "species"]), birds["species"]
-    model = KNNClassifier(1, metric="mahalanobis", scaling="standard", backend=backend).fit(table[:60], y[:60])
-    before = model.kneighbors(table[100:], 60)[0]
-    model.partial_fit(table[60:100].iloc[:, ::-1], y[60:100], classes=["emperor"]).save(tmp_path / "model.nearlab")
+def test_what_many_rows_taught_stays_and_is_saved(backend, tmp_path):
+    rows = X[:, 18:23] + np.random.default_rng(0).random((len(X), 5))
+    model = KNNClassifier(1, metric="mahalanobis", scaling="standard", backend=backend).fit(rows[:1100], Y[:1100])
+    before, old = model.kneighbors(rows[-5:], 1100)[0], copy.copy(model)
+    model.partial_fit(3 * rows[1100:1500], Y[1100:1500], classes={77}).save(tmp_path / "model.nearlab")
     for each in (model, load(tmp_path / "model.nearlab")):
-        distances, rows = each.kneighbors(table[100:], 100)
-        np.testing.assert_allclose(distances[rows < 60].reshape(20, 60), before)
-        assert (each.predict(table[60:100]) == y[60:100]).all() and "emperor" in each.classes_
+        distances, found = each.kneighbors(rows[-5:], 1500)
+        np.testing.assert_allclose(distances[found < 1100].reshape(5, 1100), before)
+        assert (each.predict(3 * rows[1100:1500]) == Y[1100:1500]).all() and 77 in each.classes_
+    assert old.kneighbors(3 * rows[1100:1500])[1].max() < 1100
+    old.index_.add(rows[:1])
+    with pytest.raises(InputError, match="Use partial_fit"):
+        old.predict(rows[:1])
+
+
+def test_a_few_rows_at_a_time_teach_the_scaling_and_the_categories(birds):
+    table = birds.sort_values("island").drop(columns=["Bird ID", "seen"])
+    y, model = table.pop("species"), KNNClassifier(scaling="standard")
+    for start in range(0, 120, 20):
+        model.partial_fit(table[start : start + 20], y[start : start + 20])
+    expected = KNNClassifier(scaling="standard").fit(table, y).kneighbors(table)[0]
+    np.testing.assert_allclose(model.kneighbors(table)[0], expected, atol=1e-12)
 
 
 def test_a_refused_batch_changes_nothing():

@@ -43,7 +43,7 @@ class Dataset:
         return np.ones(len(self)) if self.weights is None else self.weights
 
 
-def check_weights(given: Any, n_rows: int, name: str = "sample_weight") -> Array | None:
+def check_weights(given: Any, n_rows: int, name: str = "sample_weight", may_be_zero: bool = False) -> Array | None:
     if given is None:
         return None
     weights = np.array(np.asarray(given), np.float64)
@@ -53,6 +53,8 @@ def check_weights(given: Any, n_rows: int, name: str = "sample_weight") -> Array
     if not (valid := (weights >= 0) & (weights < np.inf)).all():
         row = int(np.argmin(valid))
         raise InputError(f"{name} is {weights[row]} in row {row}. Weights must be finite and not negative.")
+    if not weights.any() and may_be_zero:
+        return weights
     if not weights.any():
         raise InputError(f"{name} is zero in every row. At least one weight must be non-zero.")
     # Only ratios matter, and extreme scales would overflow beside the distance weights.

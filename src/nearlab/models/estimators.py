@@ -8,6 +8,7 @@ from typing import Any, Self
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from nearlab.errors import InputError
+from nearlab.files import file_to_save
 from nearlab.models import storage
 from nearlab.models.base import store_parameters
 from nearlab.models.explanation import Explanation, explain
@@ -50,7 +51,7 @@ class KNNModel(Predictor):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, which `nearlab.load` reads without pickle."""
         self._check_ready()
-        storage.save(self, Path(path))
+        storage.save(self, file_to_save(path))
 
 
 class KNNClassifier(ClassifierMixin, KNNModel):
@@ -127,12 +128,13 @@ class KNNRegressor(RegressorMixin, KNNModel):
 
 
 def load(path: str | PathLike[str], trust: Trusted | Iterable[Trusted] | None = None, check_rows: bool = False) -> Any:
-    """Read a model or an index that `save` or a command wrote.
+    """Read a model or an index that `save` or a command wrote, or the one in a run's folder.
 
     One on a user's backend needs that class, or its import path, in `trust`. Nothing else is imported.
     A large index's rows are checked for damage as they are used, or all at once with `check_rows`.
     """
     path, trusted = Path(path), check_trust(trust)
+    path = next((file for name in ("model", "index") if (file := path / f"{name}.nearlab").is_file()), path)
     if not path.is_file():
         raise InputError(f"There is no model or index file at {str(path)!r}.")
     if is_index_file(path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from nearlab.models.dataset import Dataset
 from nearlab.typing import Array
 
 
-def with_classes(dataset: Dataset, more: Sequence[Array]) -> Dataset:
+def _with_classes(dataset: Dataset, more: Sequence[Array]) -> Dataset:
     """With further labels for each output, and its codes changed to keep the labels sorted."""
     if len(more) != dataset.targets.shape[1]:
         raise InputError(f"There are labels for {len(more)} outputs, but the model has {dataset.targets.shape[1]}.")
@@ -25,13 +26,22 @@ def with_classes(dataset: Dataset, more: Sequence[Array]) -> Dataset:
     return replace(dataset, targets=np.column_stack(codes).astype(np.int64), classes=tuple(classes))
 
 
+def with_named_classes(dataset: Dataset, classes: Any) -> Dataset:
+    """`classes` is None, a collection of labels, or one such for each of several outputs."""
+    if classes is None or not len(classes):
+        return dataset
+    return _with_classes(
+        dataset, [np.array(list(own)) for own in (classes if dataset.targets.shape[1] > 1 else [classes])]
+    )
+
+
 def joined(dataset: Dataset, batch: Dataset, matrix: Array) -> Dataset:
     """`matrix` has the rows of both."""
     if batch.targets.shape[1] != dataset.targets.shape[1]:
         raise InputError(f"y has {batch.targets.shape[1]} outputs, but the model has {dataset.targets.shape[1]}.")
     if dataset.classes and batch.classes:
-        dataset = with_classes(dataset, batch.classes)
-        batch = with_classes(batch, dataset.classes or ())
+        dataset = _with_classes(dataset, batch.classes)
+        batch = _with_classes(batch, dataset.classes or ())
     is_weighted, rows = dataset.weights is not None or batch.weights is not None, dataset.source_rows
     return replace(
         dataset,

@@ -52,7 +52,7 @@ def read_dataset(X: Any, y: Any, sample_weight: Any, classify: bool, features: A
     return with_targets(read_features(X, features, n_jobs), y, sample_weight, classify)
 
 
-def with_targets(dataset: Dataset, y: Any, sample_weight: Any, classify: bool) -> Dataset:
+def with_targets(dataset: Dataset, y: Any, sample_weight: Any, classify: bool, is_later: bool = False) -> Dataset:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     outputs = _outputs(y, classify)
@@ -61,7 +61,7 @@ def with_targets(dataset: Dataset, y: Any, sample_weight: Any, classify: bool) -
             raise InputError(f"X has {len(dataset)} rows, but y has {len(values)}.")
         if (missing := ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)).any():
             raise InputError(f"y is missing, NaN or infinity in row {np.argmax(missing)}.")
-    dataset = replace(dataset, weights=check_weights(sample_weight, len(dataset)))
+    dataset = replace(dataset, weights=check_weights(sample_weight, len(dataset), may_be_zero=is_later))
     if not classify:
         return replace(dataset, targets=np.column_stack(outputs), column_target=np.asarray(y).ndim == 2)
     if len(outputs) == 1:

@@ -1,23 +1,28 @@
 """Fitting and predicting: the part of a model that explanations and the model file build on."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import MultiOutputMixin, is_classifier
 
-from nearlab.errors import check_count
+from nearlab.errors import InputError, check_count
 from nearlab.models.base import NeighborsBase
 from nearlab.models.dataset import Dataset
-from nearlab.models.growth import joined, with_classes
+from nearlab.models.growth import joined, with_named_classes
 from nearlab.models.inputs import read_dataset, with_targets
 from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, own_rows_among, voting_rows
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule
+from nearlab.names import as_pandas
 from nearlab.search import Growing, check_matrix
 from nearlab.typing import Array
+
+_ENOUGH_TO_LEARN_FROM = 1000  # rows; on fewer, `partial_fit` learns the scaling again
 
 
 class Predictor(MultiOutputMixin, NeighborsBase):
@@ -61,28 +66,35 @@ class Predictor(MultiOutputMixin, NeighborsBase):
         return self
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
-        """The columns' roles, categories, scaling and reduction stay as the first rows set them."""
-        is_first, classify = not hasattr(self, "retriever_"), is_classifier(self)
-        if is_first:
-            batch = read_dataset(X, y, sample_weight, classify, self.features, self.n_jobs)
-        else:
-            matrix = self.encode(X)
-            matrix = matrix if self.dataset_.schema else check_matrix(matrix, "X", 1).values
-            batch = with_targets(Dataset(matrix, None, np.empty((0, 0)), None), y, sample_weight, classify)
-        if classes is not None:
-            batch = with_classes(
-                batch, [np.asarray(each) for each in (classes if batch.targets.shape[1] > 1 else [classes])]
-            )
-        if is_first:
-            return self.fit_dataset(batch, will_grow=True)
-        rows = self._rows.extended(batch.matrix)
-        dataset, retriever = joined(self.dataset_, batch, rows.values), self.retriever_
-        kept, first = voting_rows(dataset, self.rule), len(self.dataset_)
-        retriever.index.add(
-            retriever.transform(batch.matrix if kept is None else batch.matrix[kept[kept >= first] - first])
+        classify = is_classifier(self)
+        if not hasattr(self, "retriever_"):
+            first = read_dataset(X, y, sample_weight, classify, self.features, self.n_jobs)
+            if constant := [c.name for c in (first.schema.columns if first.schema else ()) if c.role == "constant"]:
+                features = [*(self.features or ["*"]), *constant]  # later rows may have other categories
+                first = read_dataset(X, y, sample_weight, classify, features, self.n_jobs)
+            return self.fit_dataset(with_named_classes(first, classes), will_grow=True)
+        matrix, known, n_known = self.encode(X), self.dataset_, len(self.dataset_)
+        if (
+            known.schema
+            and isinstance(frame := as_pandas(X), pd.DataFrame)
+            and (wider := known.schema.widened(frame, matrix))
+        ):
+            matrix, known = wider.encode_frame(frame), replace(known, schema=wider)
+        matrix = matrix if known.schema else check_matrix(matrix, "X", 1).values
+        batch = with_targets(Dataset(matrix, None, np.empty((0, 0)), None), y, sample_weight, classify, is_later=True)
+        rows = self._rows.extended(matrix)
+        dataset = joined(known, with_named_classes(batch, classes), rows.values)
+        if known is not self.dataset_ or self.index_.n_rows_ < max(
+            _ENOUGH_TO_LEARN_FROM, 2 * self.index_.n_features_in_
+        ):
+            return self.fit_dataset(dataset, will_grow=True)
+        kept, retriever = voting_rows(dataset, self.rule), self.retriever_
+        # A copy, since a prediction in progress, or a copy of this model, has labels only for the old rows.
+        index = copy.copy(retriever.index).add(
+            retriever.transform(matrix if kept is None else matrix[kept[kept >= n_known] - n_known])
         )
         voting = dataset if kept is None else replace(dataset, matrix=rows.values[:, :0]).take(kept)
-        self._adopt(dataset, kept, Retriever(voting, retriever.preprocessor, retriever.index))
+        self._adopt(dataset, kept, Retriever(voting, retriever.preprocessor, index))
         self._rows = rows
         return self._prepared()
 
@@ -96,7 +108,8 @@ class Predictor(MultiOutputMixin, NeighborsBase):
         """The votes on each output, for queries that are already preprocessed. `own_rows` do not vote."""
         retriever, rule, k = self.retriever_, self.rule, self.n_neighbors_
         depth = min(self.depth_, self.index_.n_rows_ - (own_rows is not None))
-        check_count("n_neighbors", k, most=depth)
+        if k > depth:
+            raise InputError(f"n_neighbors={k} is more than the rows that can vote ({depth}).")
         rule.check_metric(self.index_.metric_)
         blocks = retriever.search(queries, depth, [rule.ties], own_rows)
         tables = retriever.tabulate(blocks, (len(queries), k), [rule.ties], own_rows)[rule.ties]

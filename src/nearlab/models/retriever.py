@@ -72,6 +72,8 @@ class Retriever:
     def search(
         self, queries: Array, depth: int, ties: Sequence[str], own_rows: Array | None
     ) -> Iterable[Neighborhoods]:
+        if self.index.n_rows_ != len(self.counters[0].labels):
+            raise InputError("The model's index has been changed, so its rows no longer have labels. Use partial_fit.")
         return self.index.neighborhoods(queries, depth + (own_rows is not None), "share" in ties)
 
     def tabulate(

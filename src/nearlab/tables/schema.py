@@ -9,7 +9,7 @@ import pandas as pd
 from nearlab.errors import InputError, Remedy
 from nearlab.names import find_columns
 from nearlab.search import in_pieces, thread_count
-from nearlab.tables.column import NUMBER, USED, Column, Typed
+from nearlab.tables.column import CATEGORY, NUMBER, USED, Column, Typed
 from nearlab.tables.conventions import column_spellings
 from nearlab.tables.encoding import as_categories, encode_column, read_cells, read_together, typed_categories
 from nearlab.tables.numbers import has_fractions, with_usual_decimal
@@ -57,6 +57,16 @@ class Schema:
                 return values
         table = Table.of(frame)
         return self.encode(table, column_spellings(self.used, [table], with_usual_decimal(Spelling(), table)))
+
+    def widened(self, frame: pd.DataFrame, encoded: Array) -> "Schema | None":
+        """With the categories that a frame has, as `encoded` shows, and these columns lack. None if there are none."""
+        table, columns = Table.of(frame), {}
+        for known, codes in zip(self.used, encoded.T, strict=True):
+            if known.role == CATEGORY and len(unseen := np.flatnonzero(codes < 0)):
+                cells = table.take(unseen).column(find_columns([known.name], table.names)[0])
+                new = _type_column(cells, None, Spelling(), True, True, None).column.categories
+                columns[known.name] = replace(known, categories=(*known.categories, *new))
+        return Schema(columns.get(column.name, column) for column in self.columns) if columns else None
 
 
 def _type_column(
