@@ -13,7 +13,7 @@ from nearlab.models import Recipe
 from nearlab.runs.problem import Problem
 from nearlab.runs.records import SavedIndex
 from nearlab.search import NeighborIndex, backend_name, class_path
-from nearlab.tables import WORKBOOK, DataSettings, NewRows, check_sheet_size, vectors_like, write_frames
+from nearlab.tables import WORKBOOK, Cells, DataSettings, NewRows, check_sheet_size, vectors_like, write_frames
 
 _FILE = "index.nearlab"
 _CELLS_AT_ONCE = 2**22
@@ -43,6 +43,11 @@ def open_queries(index: NeighborIndex, data: DataSettings) -> NewRows:
     return NewRows(vectors_like(known, list(map(str, index.columns_))), data)
 
 
+def _names(cells: Cells) -> pd.Series:
+    """Spaces around a cell of a text file are no part of it."""
+    return cells.as_series() if isinstance(cells.stored, pd.Series) else cells.as_series().str.strip()
+
+
 def _neighbors(index: NeighborIndex, rows: NewRows, k: int, id_column: str | None) -> Iterator[pd.DataFrame]:
     n_seen = 0
     for piece in rows.pieces(max(1, _CELLS_AT_ONCE // (index.n_features_in_ + 8 * k))):
@@ -51,7 +56,7 @@ def _neighbors(index: NeighborIndex, rows: NewRows, k: int, id_column: str | Non
             place = f"{piece.table.rows.name or 'row'} {piece.table.rows[np.argmax(is_incomplete)]}"
             raise InputError(f"The query in {place} of {piece.name!r} has a missing value.")
         distances, ids = index.search(queries, k)
-        names = n_seen + np.arange(len(ids)) if id_column is None else piece.column(id_column).as_series()
+        names = n_seen + np.arange(len(ids)) if id_column is None else _names(piece.column(id_column))
         ranks, n_seen = np.tile(np.arange(1, k + 1), len(ids)), n_seen + len(ids)
         query = pd.Series(names).repeat(k).reset_index(drop=True)
         yield pd.DataFrame({"query": query, "rank": ranks, "id": ids.ravel(), "distance": distances.ravel()})

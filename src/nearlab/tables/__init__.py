@@ -9,6 +9,7 @@ from nearlab.tables.receipts import check_replaceable, replacing_own
 from nearlab.tables.schema import Schema, read_frame
 from nearlab.tables.settings import DataSettings, Layout, Spelling
 from nearlab.tables.sources import Origin, Source
+from nearlab.tables.table import Cells
 from nearlab.tables.workbook import check_sheet_size
 from nearlab.tables.writing import WORKBOOK, table_format, write_frames, write_table
 
@@ -20,6 +21,7 @@ __all__ = [
     "TASKS",
     "USED",
     "WORKBOOK",
+    "Cells",
     "Column",
     "DataSettings",
     "Layout",
