@@ -3,7 +3,7 @@
 from nearlab.search.arrays import LARGEST_VALUE, check_matrix, row_blocks
 from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.backends.faiss.index import has_effort
-from nearlab.search.duplicates import Duplicates, find_duplicates
+from nearlab.search.duplicates import Duplicates, find_duplicates, row_hashes
 from nearlab.search.found_points import FoundPoints, keeping, replay
 from nearlab.search.growing import Growing
 from nearlab.search.index import Neighborhoods, NeighborIndex, without_own
@@ -19,7 +19,7 @@ from nearlab.search.registry import BACKENDS, backend_name, new_index
 from nearlab.search.rounding import differ_by_rounding
 from nearlab.search.space import distances_to
 from nearlab.search.subclassing import class_path
-from nearlab.search.threads import in_pieces, thread_count, thread_limit
+from nearlab.search.threads import in_pieces, serial_blas, thread_count, thread_limit
 
 __all__ = [
     "BACKENDS",
@@ -55,6 +55,8 @@ __all__ = [
     "replay",
     "resolve_metric",
     "row_blocks",
+    "row_hashes",
+    "serial_blas",
     "thread_count",
     "thread_limit",
     "tied_with",

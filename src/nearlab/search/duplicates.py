@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.arrays import as_rows
-from nearlab.search.kernels.rows import expand, list_members, number_points
+from nearlab.search.kernels.rows import expand, hash_rows, list_members, number_points
+from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
 _NO_ROWS = np.empty(0, np.int64)
@@ -59,6 +60,12 @@ def find_duplicates(values: Array) -> Duplicates:
     np.cumsum(np.bincount(point_of_row), out=starts[1:])
     list_members(point_of_row, starts.copy(), members)
     return Duplicates(point_of_row, starts, members)
+
+
+def row_hashes(values: Array, threads: int) -> Array:
+    hashes = np.empty(len(values), np.int64)
+    in_pieces(lambda a, b: hash_rows(as_rows(values[a:b]), hashes[a:b]), len(values), values.nbytes * 2e-10, threads)
+    return hashes.view(np.uint64)
 
 
 def has_many_duplicates(values: Array) -> bool:

@@ -52,6 +52,13 @@ def _hash(data: Array, start: int, size: int) -> int:
 
 
 @kernel
+def hash_rows(rows: Rows, out: Array) -> None:
+    size = rows.dims * rows.itemsize
+    for row in range(len(out)):
+        out[row] = _hash(rows.data, row * size, size)
+
+
+@kernel
 def number_points(rows: Rows, stride: int, table: Array, point_of_row: Array) -> tuple[int, int]:
     """Number distinct rows as they first appear. Returns how many rows were read, and how many differ.
 
