@@ -1,6 +1,6 @@
 """What is remembered of a column: its role, and how its cells were spelled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nearlab.typing import Array
@@ -26,6 +26,7 @@ class Column:
     missing: tuple[str, ...] = ()  # as the user gave them, and the codes that were found
     grouped: bool | None = None  # whether its numbers had thousands separators; None in a model of format 1
     unit: str | None = None  # "kg", "$" or "%"; "" for bare numbers; None in a model of format 1
+    spelled: tuple[str, ...] = field(default=(), compare=False)  # each category as the user first wrote it
 
     @property
     def style(self) -> NumberStyle:

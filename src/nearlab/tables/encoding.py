@@ -196,10 +196,12 @@ def _codes(words: Words, spellings: Sequence[Text], categories: Sequence[str]) -
     return words.spread(np.where(is_present(spellings[0]), codes, np.nan), np.nan)
 
 
-def typed_categories(name: str, categories: Words, spelling: Spelling) -> Typed:
-    """For the result of `as_categories`."""
+def typed_categories(name: str, words: Words, categories: Words, spelling: Spelling) -> Typed:
+    """For words and the result of `as_categories` on them."""
     names = tuple(categories.text.drop_null().unique().sort().to_pylist())
-    return Typed(Column(name, CATEGORY, names, missing=spelling.missing), _codes(categories, [categories.text], names))
+    spelled = words.text.take(positions_in(pa.array(names, categories.text.type), categories.text)).to_pylist()
+    column = Column(name, CATEGORY, names, missing=spelling.missing, spelled=tuple(spelled))
+    return Typed(column, _codes(categories, [categories.text], names))
 
 
 def encode_column(cells: Cells, known: Column, spelling: Spelling) -> Array:

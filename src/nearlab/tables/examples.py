@@ -42,6 +42,7 @@ class Rows:
     source_rows: Array | None = None  # each row's place in the file, if some were left out
     origin: Origin | None = None
     input_names: None = None  # only a DataFrame has them
+    ids: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ def _held_out_source(data: DataSettings, training: Rows) -> Source:
     if source.arrays is None:
         return source._replace(table=source.table.renamed(training_names(source, training, labelled=True)))
     has_weights = data.weight and source.arrays.find(data.weight) is not None
-    return from_arrays(source.arrays, replace(data, group=None), labelled=True) if has_weights else source
+    return from_arrays(source.arrays, replace(data, group=None, id=None), labelled=True) if has_weights else source
 
 
 def _held_out(
@@ -199,12 +200,15 @@ def read_labelled(data: DataSettings) -> Labelled:
     _check_predictable(target, name := source.column(data.target or "y").name)
     groups_twins = data.group == DUPLICATES and DUPLICATES not in source.table.names
     group = None if groups_twins else data.group
-    schema, matrix, found = read_features(source, data, [column for column in (name, group, data.weight) if column])
+    schema, matrix, found = read_features(
+        source, data, [column for column in (name, group, data.weight, data.id) if column]
+    )
     notes += found
     values = target.values.astype(np.float64 if target.classes is None else np.int64)[:, None]
     classes = None if target.classes is None else (target.classes,)
     weight, weights = _weights(source, data.weight) if data.weight else (None, None)
-    rows = Rows(matrix, schema, values, classes, weights, kept, origin_of(source, data))
+    ids = np.array(read_ids(source.column(data.id), distinct=False).tolist()) if data.id else None
+    rows = Rows(matrix, schema, values, classes, weights, kept, origin_of(source, data), ids=ids)
     groups = _groups(source.column(group)) if group else None
     held_out = _held_out(data, rows, target.column, weight, notes) if data.test else None
     check_content_keys(data, source, schema)

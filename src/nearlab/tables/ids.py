@@ -13,8 +13,8 @@ from nearlab.typing import Array
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"  # 007 and +7 stay text, or they would become 7
 
 
-def read_ids(cells: Cells) -> Array:
-    """As a file with types stores them. In text, integers if all are written as such. Each row needs its own."""
+def read_ids(cells: Cells, distinct: bool = True) -> Array:
+    """As a file with types stores them. In text, integers if all are written as such. Each row needs one."""
     words = cells.words()
     is_typed = isinstance(cells.stored, pd.Series) and pd.api.types.infer_dtype(cells.stored) in ("string", "integer")
     has_id = cells.stored.notna().to_numpy() if is_typed else words.spread(is_present(words.text), False)
@@ -25,6 +25,6 @@ def read_ids(cells: Cells) -> Array:
         with suppress(pa.ArrowInvalid):  # too long for 64 bits
             text = text.cast("int64")
     ids = cells.stored.to_numpy() if is_typed else np.asarray(text)[words.positions]
-    if (repeats := pd.Index(ids).duplicated()).any():
+    if distinct and (repeats := pd.Index(ids).duplicated()).any():
         raise cells.error(int(np.argmax(repeats)), "is the id of an earlier row too. Ids must be distinct.")
     return ids.astype(str) if ids.dtype == np.uint64 and ids.max() >= 2**63 - 1 else ids

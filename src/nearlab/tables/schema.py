@@ -64,8 +64,12 @@ class Schema:
         for known, codes in zip(self.used, encoded.T, strict=True):
             if known.role == CATEGORY and len(unseen := np.flatnonzero(codes < 0)):
                 cells = table.take(unseen).column(find_columns([known.name], table.names)[0])
-                new = _type_column(cells, None, Spelling(), True, True, None).column.categories
-                columns[known.name] = replace(known, categories=(*known.categories, *new))
+                new = _type_column(cells, None, Spelling(), True, True, None).column
+                columns[known.name] = replace(
+                    known,
+                    categories=known.categories + new.categories,
+                    spelled=(known.spelled or known.categories) + new.spelled,
+                )
         return Schema(columns.get(column.name, column) for column in self.columns) if columns else None
 
 
@@ -86,7 +90,7 @@ def _type_column(
         categories = as_categories(read, spelling)
         if by_rules and (role := reason_to_leave_out(Texts(cells.name, categories))):
             return Typed(Column(cells.name, role), _NO_VALUES)
-        return typed_categories(cells.name, categories, spelling)
+        return typed_categories(cells.name, read, categories, spelling)
     column, values = read
     if np.isnan(values[0]) and np.isnan(values).all():
         return Typed(Column(cells.name, EMPTY), _NO_VALUES)
