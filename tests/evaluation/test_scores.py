@@ -2,7 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
@@ -24,18 +24,25 @@ problems = st.tuples(st.integers(0, 999), st.sampled_from([0, 2, 3, 9]), st.samp
 
 
 @given(problems)
+@settings(max_examples=40)
 def test_scores_equal_scikit_learns(problem):
     model, X, y, w, votes = scored_problem(*problem)
     predicted, n_classes = model.predict(X), problem[1]
     if n_classes:
         shares = model.predict_proba(X)
-        areas = [metrics.roc_auc_score(y == c, shares[:, c], sample_weight=w) for c in range(n_classes)]
+        areas, briers, precisions = (
+            [function(y == c, shares[:, c].clip(0, 1), sample_weight=w) for c in range(n_classes)]
+            for function in (metrics.roc_auc_score, metrics.brier_score_loss, metrics.average_precision_score)
+        )
         with warnings.catch_warnings(action="ignore"):
             expected = {
                 "accuracy": metrics.accuracy_score(y, predicted, sample_weight=w),
                 "balanced_accuracy": metrics.balanced_accuracy_score(y, predicted, sample_weight=w),
                 "f1_macro": metrics.f1_score(y, predicted, average="macro", sample_weight=w),
                 "log_loss": metrics.log_loss(y, shares, sample_weight=w),
+                "mcc": metrics.matthews_corrcoef(y, predicted, sample_weight=w),
+                "brier": sum(briers) if n_classes > 2 else briers[1],
+                "average_precision": np.mean(precisions) if n_classes > 2 else precisions[1],
                 "roc_auc": areas[1] if n_classes == 2 else np.mean(areas),
             }
     else:

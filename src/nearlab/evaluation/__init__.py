@@ -15,11 +15,12 @@ from nearlab.evaluation.folds import BLOCKS, Fold, Scheme, resampling_blocks
 from nearlab.evaluation.grid import Axes, BackendAxes
 from nearlab.evaluation.own_code import own_modules
 from nearlab.evaluation.plan import Plan, Search, Unit, make_plan, reference_for, units_of
+from nearlab.evaluation.rivals import score_rivals
 from nearlab.evaluation.scores import SCORES, Score
 from nearlab.evaluation.scoring import choose_scoring
 from nearlab.evaluation.selection import SELECTIONS, fold_mean
-from nearlab.evaluation.trial import Scored, Trial
-from nearlab.evaluation.winner import model_for
+from nearlab.evaluation.trial import CrossFittedTrial, Scored, Trial, new_trial
+from nearlab.evaluation.winner import fit_winner, model_for
 
 __all__ = [
     "BLOCKS",
@@ -28,6 +29,7 @@ __all__ = [
     "SELECTIONS",
     "Axes",
     "BackendAxes",
+    "CrossFittedTrial",
     "Fold",
     "Plan",
     "Ranking",
@@ -43,13 +45,16 @@ __all__ = [
     "choose_scoring",
     "corrected_score",
     "find_timeline",
+    "fit_winner",
     "fold_mean",
     "make_plan",
     "model_for",
+    "new_trial",
     "own_modules",
     "reference_for",
     "resampling_blocks",
     "score_on",
+    "score_rivals",
     "standard_error",
     "sweep",
     "tells_time",

@@ -14,8 +14,8 @@ from nearlab.evaluation.grid import further_ks
 from nearlab.evaluation.plan import Plan, Search, Unit, units_of
 from nearlab.evaluation.scores import SCORES, Score
 from nearlab.evaluation.selection import choose, equally_good, fold_error, fold_mean, resampled_error
-from nearlab.evaluation.trial import Scored, Trial
-from nearlab.models import Dataset, Rule
+from nearlab.evaluation.trial import Scored, Trial, new_trial
+from nearlab.models import MOST_TESTED, Dataset, Rule
 from nearlab.typing import Array
 
 
@@ -118,13 +118,13 @@ class InMemory:
         for number, searches in units:
             fold, first = self.folds[number], searches[0]
             index = first.setup.index(first.parameters)
-            trial = Trial(*fold.apply(self.dataset), first.setup.space.recipe, index, first.rules[0])
+            trial = new_trial(*fold.apply(self.dataset), first.setup.space.recipe, index, first.rules[0])
             if self.costs is not None and self.dataset.classes:
                 factors = Rule(class_weight=self.costs).class_factors(self.dataset.classes[0], np.empty(0))
                 trial.test = replace(trial.test, weights=trial.test.row_weights * factors[trial.test.targets[:, 0]])
             for search in searches:
-                if search is not first:
-                    index.set_params(**dict(search.parameters))
+                for own in trial.indexes if search is not first else ():
+                    own.set_params(**dict(search.parameters))
                 self._scored[search, number] = self._score(trial, search, fold)
 
     def _score(self, trial: Trial, search: Search, fold: Fold) -> Scored:
@@ -144,6 +144,21 @@ class InMemory:
 
     def scored(self, search: Search, fold: int) -> Scored:
         return self._scored[search, fold]
+
+
+def out_of_fold_errors(search: Search, rule: Rule, k: int, dataset: Dataset, folds: Sequence[Fold]) -> Array:
+    """(rows, outputs) in regression, from as many folds as it takes to have enough."""
+    errors: list[Array] = []
+    for fold in folds:
+        if sum(map(len, errors)) < MOST_TESTED:
+            trial = new_trial(
+                *fold.apply(dataset), search.setup.space.recipe, search.setup.index(search.parameters), rule
+            )
+            outputs = trial.predictions(trial.search(k, [rule])[rule.ties], rule, np.array([k]), shares=False)
+            errors.append(
+                np.column_stack([own.truth - own.predicted[0] for own in outputs])[trial.test.row_weights > 0]
+            )
+    return np.concatenate(errors)
 
 
 def cross_validate(searches: Sequence[Search], dataset: Dataset, folds: Sequence[Fold]) -> Ranking:

@@ -19,13 +19,20 @@ from nearlab.evaluation.grid import Axes, BackendAxes
 from nearlab.evaluation.plan import make_plan
 from nearlab.evaluation.scoring import choose_scoring
 from nearlab.evaluation.selection import SELECTIONS, fold_mean
-from nearlab.evaluation.winner import model_for
+from nearlab.evaluation.winner import fit_winner, model_for
 from nearlab.models import Dataset, Explanation, check_fitted, note_input, read_dataset, resolve_k, store_parameters
 from nearlab.search import UnsupportedError, new_index
 from nearlab.typing import Array
 
 _MOST_KS = 100_000
-_PLAIN = {"backend": "exact", "metric": "euclidean", "scaling": "none", "class_weight": None, "weights": "uniform"}
+_PLAIN = {
+    "backend": "exact",
+    "metric": "euclidean",
+    "scaling": "none",
+    "class_weight": None,
+    "weights": "uniform",
+    "threshold": None,
+}
 
 
 def _is_list(value: Any) -> bool:
@@ -54,6 +61,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         leaf_size: int | None = None,
+        random_state: int = 0,
         n_jobs: int | None = -1,
     ) -> None:
         store_parameters(self, locals())
@@ -87,6 +95,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
     def _axes(self) -> Axes:
         swept = {name: self._axis(name) for name in ("weights", "class_weight", "metric", "scaling")}
         fixed = {name: (getattr(self, name),) for name in ("p", "ties", "epsilon", "sigma")}
+        fixed["threshold"] = (self._axis("threshold") or ("auto",)) if hasattr(self, "threshold") else (None,)
         given: dict[str, Any] = {name: values for name, values in (swept | fixed).items() if values}
         return Axes(self._axis("n_neighbors"), **given, backend=self._backends(), metric_params=self.metric_params)
 
@@ -122,7 +131,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         check_choice("select", self.select, SELECTIONS)
         dataset = read_dataset(X, y, sample_weight, is_classifier(self), self.features, self.n_jobs)
         axes, features, self.time_column_ = self._axes(), self.features, None
-        scoring = choose_scoring(dataset, self.scoring, axes.class_weight, "scoring")
+        scoring = choose_scoring(dataset, self.scoring, axes.class_weight, "scoring", axes.tunes_threshold)
         # One mapping says what errors cost. A plain score would undo it, by choosing a K at which it does least.
         costs = getattr(self, "class_weight", None)
         costs = costs if isinstance(costs, Mapping) and self.scoring is None else None
@@ -138,11 +147,13 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         if min((resolve_k(k, len(dataset)) for k in axes.k), default=1) > deepest:
             raise InputError(f"n_neighbors is more than a fold's training rows (n_samples={deepest}).")
 
-        ranking = sweep(make_plan(axes, dataset, folds, scoring), InMemory(dataset, folds, costs), folds, len(dataset))
+        plan = make_plan(axes, dataset, folds, scoring, self.random_state or None)
+        ranking = sweep(plan, InMemory(dataset, folds, costs), folds, len(dataset))
         self.best_index_, self.n_splits_ = ranking.winner(self.select), len(folds)
         self.scoring_ = self.scoring or scoring.score
         self._record(ranking)
-        self.best_estimator_ = model_for(ranking, self.best_index_, is_classifier(self), features).fit_dataset(dataset)
+        model = model_for(ranking, self.best_index_, is_classifier(self), features)
+        self.best_estimator_ = fit_winner(model, ranking, self.best_index_, dataset, folds)
         note_input(self, dataset)
         if is_classifier(self):
             self.classes_ = self.best_estimator_.classes_
@@ -155,7 +166,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         for row, search in enumerate(ranking.searches):
             (recipe, metric, _), rule, backend = search.setup.space, ranking.rule(row), search.setup.backend
             balance = None if rule.class_weight == "none" else rule.class_weight
-            values = given.get(backend, backend), metric, recipe.scaling, balance, rule.weights
+            values = given.get(backend, backend), metric, recipe.scaling, balance, rule.weights, rule.threshold
             settings.append(dict(zip(_PLAIN, values, strict=True)))
         swept = [
             name
@@ -205,16 +216,17 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
 class KNNClassifierCV(ClassifierMixin, _KNNSearch):
     """`KNNClassifier` with its settings chosen by cross-validation.
 
-    `n_neighbors`, `weights`, `class_weight`, `metric`, `scaling` and `backend` each take a value or a list.
-    "auto" is the command line's default for that key.
+    `n_neighbors`, `weights`, `class_weight`, `threshold`, `metric`, `scaling` and `backend` each take a value or a
+    list. "auto" is the command line's default for that key; for `threshold`, it tunes one for the score.
     A K larger than a fold's training rows, and a metric that a backend lacks, are left out.
 
     Parameters
     ----------
     cv : as in scikit-learn. "auto" is five folds, in time order where a DataFrame's dates call for that.
         `LeaveOneOut()` or "loo" costs one search, and pools the predictions.
-    scoring : "accuracy", "balanced_accuracy", "f1_macro", "roc_auc" or "log_loss"; by default it follows the
-        balance of the classes. For regression "r2" (default), "rmse" or "mae". Losses are minimised.
+    scoring : "accuracy", "balanced_accuracy", "f1_macro", "mcc", "roc_auc", "average_precision", "log_loss" or
+        "brier"; by default it follows the balance of the classes.
+        For regression "r2" (default), "rmse" or "mae". Losses are minimised.
     select : "best", or "one_se" for the largest K within one standard error of the best.
 
     Attributes
@@ -231,6 +243,7 @@ class KNNClassifierCV(ClassifierMixin, _KNNSearch):
         *,
         weights: Any = ("uniform", "distance"),
         class_weight: Any = "auto",
+        threshold: Any = None,
         metric: Any = "auto",
         p: float = 2,
         scaling: Any = "auto",
@@ -245,6 +258,7 @@ class KNNClassifierCV(ClassifierMixin, _KNNSearch):
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         leaf_size: int | None = None,
+        random_state: int = 0,
         n_jobs: int | None = -1,
     ) -> None:
         store_parameters(self, locals())
@@ -255,3 +269,6 @@ class KNNClassifierCV(ClassifierMixin, _KNNSearch):
 
 class KNNRegressorCV(RegressorMixin, _KNNSearch):
     """`KNNRegressor` with its settings chosen by cross-validation; see `KNNClassifierCV`."""
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        return self._winner.predict_interval(X, coverage)

@@ -10,14 +10,20 @@ import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.evaluation.selection import choose
-from nearlab.models import Dataset, Recipe, Rule, encoded_width, resolve_k
+from nearlab.models import SUITED_METRICS, Dataset, Recipe, Rule, encoded_width, resolve_k
 from nearlab.search import METRICS, ExactIndex, NeighborIndex, differ_by_rounding, resolve_metric, usual_name
 from nearlab.tables import NUMBER
 from nearlab.typing import Array
 
 MOST_CONFIGURATIONS = 200_000
 _FIRST_KS = 50
+# What threshold=auto tries. Equal scores go to the first, so those near a half lead.
+_THRESHOLDS = sorted(
+    [0.005, 0.01, 0.02, 0.03, 0.075, 0.125, *(step / 20 for step in range(1, 20)), 0.97, 0.98, 0.99],
+    key=lambda t: abs(t - 0.5),
+)
 _WIDE = 50  # numeric columns from which cosine is tried too
+_TOO_WIDE_TO_RANK = 500  # numeric columns; the two learned scalings then rank them too, and search far fewer
 _GAIN = 0.1  # standard errors: a curve that rises less from half the largest K is a plateau
 
 Parameters = tuple[tuple[str, Any], ...]
@@ -45,6 +51,7 @@ class Axes:
     class_weight: tuple[Any, ...] = ()
     epsilon: tuple[float, ...] = (0.0,)
     sigma: tuple[float | None, ...] = (None,)
+    threshold: tuple[float | str | None, ...] = (None,)
     metric: tuple[str, ...] = ()
     p: tuple[float, ...] = (2,)
     scaling: tuple[str, ...] = ()
@@ -52,6 +59,10 @@ class Axes:
     dims: tuple[int | None, ...] = (None,)
     backend: tuple[BackendAxes, ...] = (EXACT,)
     metric_params: dict[str, Any] | None = None
+
+    @property
+    def tunes_threshold(self) -> bool:
+        return "auto" in self.threshold or len(self.threshold) > 1
 
     @property
     def tunes_a_backend(self) -> bool:
@@ -88,7 +99,9 @@ def voting_rules(axes: Axes, class_weights: tuple[Any, ...]) -> tuple[Rule, ...]
             raise InputError(f"{name} applies only to weights={owner}.")
     rules = {}
     swept = {"ties": axes.ties, "class_weight": class_weights, "weights": axes.weights}
-    for combination in map(dict, combinations(swept | {"epsilon": axes.epsilon, "sigma": axes.sigma})):
+    thresholds = tuple(value for given in axes.threshold for value in (_THRESHOLDS if given == "auto" else [given]))
+    swept |= {"epsilon": axes.epsilon, "sigma": axes.sigma, "threshold": thresholds}
+    for combination in map(dict, combinations(swept)):
         weights = combination["weights"] = "uniform" if combination["weights"] is None else combination["weights"]
         combination |= {"epsilon": 0.0} if weights != "distance" else {}
         combination |= {"sigma": None} if weights != "gaussian" else {}
@@ -114,6 +127,8 @@ def _plainest(space: SearchSpace, axes: Axes, varying: list[str], width: int) ->
         recipe = replace(recipe, dims=recipe.dims or max(1, width // 2))
         if recipe.dims == width and (recipe.reduce == "select" or (metric.is_norm and metric.rotation_invariant)):
             recipe = Recipe(recipe.scaling)
+    if recipe.scaling in SUITED_METRICS:
+        return SearchSpace(recipe, metric.name, metric.p)
     needs_units = any(axes.epsilon) or axes.sigma != (None,) or any(map(callable, axes.weights))
     if varying == [NUMBER] and metric.is_norm and not needs_units:
         return SearchSpace(replace(recipe, scaling="none"), "euclidean", 2.0)
@@ -129,21 +144,46 @@ def default_metrics(axes: Axes, dataset: Dataset) -> tuple[str, ...]:
     return ("euclidean", "cosine") if n_numeric >= _WIDE and dataset.targets.size else ("euclidean",)
 
 
-def search_spaces(axes: Axes, dataset: Dataset, skipped: list[str]) -> list[SearchSpace]:
+def _scalings_and_metrics(
+    axes: Axes, metrics: tuple[str, ...], dataset: Dataset, varying: list[str]
+) -> list[tuple[str, str]]:
+    """A scaling by rank goes with the metric that suits it, unless the user names both."""
+    is_auto = not axes.metric and axes.p == (2,) and not axes.metric_params
+    plain = [scaling for scaling in axes.scaling or ("none", "standard") if not (is_auto and scaling in SUITED_METRICS)]
+    ranked = [scaling for scaling in axes.scaling if scaling not in plain]
+    if (
+        not axes.scaling
+        and dataset.targets.size
+        and axes.reduce == ("none",)
+        and len(varying) > 1
+        and not axes.metric_params
+    ):
+        ranked = [scaling for scaling, suited in SUITED_METRICS.items() if is_auto or suited in metrics]
+        ranked = [
+            scaling for scaling in ranked if scaling != "quantile" or 0 < varying.count(NUMBER) < _TOO_WIDE_TO_RANK
+        ]
+    return [(scaling, metric) for metric in metrics for scaling in plain] + [
+        (each, SUITED_METRICS[each]) for each in ranked
+    ]
+
+
+def search_spaces(axes: Axes, dataset: Dataset, skipped: list[str], seed: int = 0) -> list[SearchSpace]:
     """Each distinct space once. A value that the user gave, and that is left out, is added to `skipped`."""
     metrics = tuple(map(usual_name, axes.metric)) or default_metrics(axes, dataset)
     for metric, p in itertools.product(metrics, axes.p) if not any(METRICS[name].takes_p for name in metrics) else ():
         resolve_metric(metric, p)  # refuses a p that would do nothing
     for dims in axes.dims if set(axes.reduce) == {"none"} else ():
         Recipe(dims=dims)
-    swept = {"metric": metrics, "p": axes.p, "scaling": axes.scaling or ("none", "standard")}
     varying, width = _varying_roles(dataset), encoded_width(dataset) if set(axes.reduce) != {"none"} else 0
     spaces: dict[SearchSpace, SearchSpace] = {}
+    swept = {"scaling and metric": tuple(_scalings_and_metrics(axes, metrics, dataset, varying)), "p": axes.p}
     for combination in combinations(swept | {"reduce": axes.reduce, "reduce.dims": axes.dims}):
-        metric, p, scaling, reduce, dims = dict(combination).values()
+        (scaling, metric), p, reduce, dims = dict(combination).values()
         if METRICS[metric].takes_p and p == math.inf:  # JSON has no infinity
             metric = resolve_metric(metric, p).name
-        recipe = Recipe(scaling, reduce, None if reduce == "none" else dims)
+        recipe = Recipe(scaling, reduce, None if reduce == "none" else dims, seed * (scaling in SUITED_METRICS))
+        if recipe.is_supervised and not dataset.targets.size:
+            raise InputError(f"scaling={scaling} is learned from a target, and this command has none.")
         space = SearchSpace(recipe, metric, p if METRICS[metric].takes_p else None)
         if (recipe.dims or 0) > width:
             skipped.append(f"reduce.dims={dims}, more than the {width} encoded columns")

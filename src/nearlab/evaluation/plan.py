@@ -26,7 +26,7 @@ from nearlab.evaluation.grid import (
 from nearlab.evaluation.own_code import own_modules, source_of
 from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, SCORES
 from nearlab.evaluation.scoring import Scoring
-from nearlab.models import Dataset, Rule
+from nearlab.models import Dataset, Rule, check_two_classes
 from nearlab.search import BACKENDS, METRICS, NeighborIndex, UnsupportedError, new_index
 
 MOST_FOLD_ROWS = 20_000_000  # configurations × folds
@@ -91,7 +91,7 @@ class Search:
     def _described(self, *details: Any) -> str:
         """Digests name stored results, so they are part of the run folder's format."""
         setup, (recipe, metric, p) = self.setup, self.setup.space
-        space = [recipe.scaling, recipe.reduce, recipe.dims, metric, p]
+        space = [recipe.scaling, recipe.reduce, recipe.dims, metric, p, *[recipe.seed] * bool(recipe.seed)]
         extras = [self.tuned_on] * bool(self.tuned_on) + ["optional"] * self.is_optional
         kind: Any = setup.kind
         code = [] if kind in BACKENDS.values() else [_code_of(kind)]
@@ -101,7 +101,8 @@ class Search:
     def key(self) -> str:
         balances = (w if isinstance(w, str) else repr(w) for w in (rule.class_weight for rule in self.rules))
         rules = [[r.weights, r.ties, w, r.epsilon, r.sigma] for r, w in zip(self.rules, balances, strict=True)]
-        return self._described(self.ks, rules, self.scores[:1])
+        thresholds = [rule.threshold for rule in self.rules if rule.threshold is not None]
+        return self._described(self.ks, rules + thresholds, self.scores[:1])
 
     @cached_property
     def neighbors_key(self) -> str:
@@ -193,13 +194,13 @@ def _builds_by_space(
 ) -> dict[SearchSpace, list[_Build]]:
     """A backend that has a metric of its own keeps it, where no metric is named."""
     builds: dict[SearchSpace, list[_Build]] = {}
-    usual = search_spaces(axes, dataset, skipped)
+    usual = search_spaces(axes, dataset, skipped, seed or 0)
     for backend in axes.backend:
         own = {key: backend.parameters[key] for key in ("metric", "p") if key in backend.parameters}
         spaces = usual
         if own and not axes.metric:
             spaces = search_spaces(
-                replace(axes, metric=own.get("metric", ()), p=own.get("p", axes.p)), dataset, skipped
+                replace(axes, metric=own.get("metric", ()), p=own.get("p", axes.p)), dataset, skipped, seed or 0
             )
             rest = {key: values for key, values in backend.parameters.items() if key not in own}
             backend = replace(backend, parameters=rest)
@@ -243,8 +244,12 @@ def make_plan(
 ) -> Plan:
     """`seed` is for backends that are given none. `in_full` adds the other scores, and exact search to compare with."""
     skipped, task = list[str](), CLASSIFICATION if dataset.classes else REGRESSION
-    others = (name for name, score in SCORES.items() if in_full and score.task == task and score.is_always_reported)
+    others = (
+        name for name, score in SCORES.items() if in_full and score.task == task and score.is_reported_for(dataset)
+    )
     scores = tuple(dict.fromkeys([scoring.score, *others])) if scoring else ()
+    if axes.threshold != (None,):
+        check_two_classes(dataset.classes)
     deepest = min(fold.deepest(dataset) for fold in folds)
     ks = first_ks(axes, len(dataset), deepest, skipped)
     rules = voting_rules(axes, scoring.class_weights) if scoring else ()

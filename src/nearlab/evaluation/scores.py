@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from nearlab.errors import check_choice
 from nearlab.evaluation.score_kernels import rank_against_others, sum_by_class
-from nearlab.models import Votes
+from nearlab.models import Dataset, Votes
 from nearlab.search import in_pieces
 from nearlab.typing import Array
 
@@ -91,6 +91,9 @@ class Score:
     def influence(self, predictions: Predictions) -> Array | None:
         """(ks, rows), summing to zero over the rows."""
         return None
+
+    def is_reported_for(self, dataset: Dataset) -> bool:
+        return self.is_always_reported
 
     @property
     def direction(self) -> int:
@@ -223,6 +226,83 @@ class LogLoss(MeanLoss):
         return -np.log(np.clip(predictions.own_shares, _EPSILON, 1 - _EPSILON))
 
 
+class Brier(MeanLoss):
+    """The squared error of the probabilities: of one class if there are two, and otherwise summed over them."""
+
+    name, label, task = "brier", "Brier score", CLASSIFICATION
+    needs_probabilities, aliases = True, ("neg_brier_score",)
+
+    def losses(self, predictions: Predictions) -> Array:
+        squares = np.add.reduceat(predictions.votes.shares**2, predictions.votes.offsets[:-1], axis=1)
+        return (squares - 2 * predictions.own_shares + 1) / (2 if predictions.n_classes == 2 else 1)
+
+
+class Matthews(Score):
+    """The correlation between indicators of the true and of the predicted class."""
+
+    name, label, task = "mcc", "MCC", CLASSIFICATION
+    aliases = ("matthews_corrcoef",)
+
+    @staticmethod
+    def _parts(predictions: Predictions) -> tuple[Array, ...]:
+        """As shares: the accuracy, the claimed and the actual classes; and the variances of the last two."""
+        hits, claimed, actual = (sums / predictions.total for sums in predictions.class_sums)
+        spreads = (np.where((each > 0).sum(axis=-1) > 1, 1 - (each**2).sum(axis=-1), 0) for each in (claimed, actual))
+        return hits.sum(axis=1), claimed, actual, *spreads
+
+    def value(self, predictions: Predictions) -> Array:
+        right, claimed, actual, of_claimed, of_actual = self._parts(predictions)
+        return _ratio(right - claimed @ actual, np.sqrt(of_claimed * of_actual))
+
+    def influence(self, predictions: Predictions) -> Array:
+        (_, claimed, actual, of_claimed, of_actual), (predicted, truth) = (
+            self._parts(predictions),
+            (predictions.predicted, predictions.truth),
+        )
+        covariance = _ratio(
+            (predicted == truth) - claimed[:, truth] - actual[predicted], np.sqrt(of_claimed * of_actual)[:, None]
+        )
+        spreads = _ratio(np.take_along_axis(claimed, predicted, 1), of_claimed[:, None]) + _ratio(
+            actual[truth], of_actual
+        )
+        change = covariance + self.value(predictions)[:, None] * spreads
+        return (change - predictions.mean(change)[:, None]) * (predictions.weights / predictions.total)
+
+
+class AveragePrecision(Score):
+    """Of the second of two classes; or the mean over the classes that the rows have, each against the rest."""
+
+    name, label, task = "average_precision", "average precision", CLASSIFICATION
+    needs_probabilities = True
+
+    def is_reported_for(self, dataset: Dataset) -> bool:
+        return bool(dataset.classes) and all(len(labels) == 2 for labels in dataset.classes or ())
+
+    def value(self, predictions: Predictions) -> Array:
+        return self._areas(predictions)[0]
+
+    def influence(self, predictions: Predictions) -> Array:
+        return self._areas(predictions)[1] * predictions.weights
+
+    @staticmethod
+    def _areas(predictions: Predictions) -> tuple[Array, Array]:
+        """A row moves the area by its own precision, if it is a member, and by that of every member at or under it."""
+        truth, weights = predictions.truth, predictions.weights
+        judged = [label for label in np.unique(truth[weights > 0]) if label or predictions.n_classes > 2]
+        areas, influence = np.zeros(len(predictions.predicted)), np.zeros(predictions.predicted.shape)
+        for label in judged:
+            is_member = truth == label
+            for turn, shares in enumerate(predictions.votes.shares_of(label)):
+                places = np.unique(-shares, return_inverse=True)[1]
+                members, claimed = np.bincount(places, weights * is_member), np.cumsum(np.bincount(places, weights))
+                precision, members = _ratio(np.cumsum(members), claimed), members / members.sum()
+                areas[turn] += (area := members @ precision)
+                gain, loss = (np.cumsum(_ratio(each, claimed)[::-1])[::-1] for each in (members, members * precision))
+                own = (precision - area) / weights[is_member].sum()
+                influence[turn] += is_member * (own + gain)[places] - loss[places]
+        return areas / (len(judged) or np.nan), influence / max(len(judged), 1)
+
+
 class RSquared(Score):
     name, label, task = "r2", "R²", REGRESSION
 
@@ -275,6 +355,9 @@ SCORES: dict[str, Score] = {
         MacroF1(),
         RocAuc(),
         LogLoss(),
+        AveragePrecision(),
+        Matthews(),
+        Brier(),
         RSquared(),
         RootMeanSquaredError(),
         MeanAbsoluteError(),

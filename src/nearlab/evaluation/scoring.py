@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, find_score
+from nearlab.evaluation.scores import CLASSIFICATION, REGRESSION, SCORES, find_score
 from nearlab.models import Dataset
 
 _IMBALANCE = 3  # past this ratio of two classes, accuracy rewards ignoring the smaller
@@ -22,10 +22,18 @@ def _share(fraction: float) -> str:
     return f"{fraction:.0%}" if fraction >= 0.1 else f"{100 * fraction:.2g}%"
 
 
-def choose_scoring(dataset: Dataset, score: str | None, class_weights: tuple[Any, ...], key: str = "score") -> Scoring:
+def choose_scoring(
+    dataset: Dataset,
+    score: str | None,
+    class_weights: tuple[Any, ...],
+    key: str = "score",
+    tunes_threshold: bool = False,
+) -> Scoring:
     """Fill in a `score` of None, and `class_weights` that are empty."""
     if score is not None:
         score = find_score(score, CLASSIFICATION if dataset.classes else REGRESSION, key).name
+    if tunes_threshold and score and SCORES[score].needs_probabilities:
+        raise InputError(f"No threshold changes {score}, so none can be tuned for it. Set {key} to mcc or f1_macro.")
     if not dataset.classes:
         if any(weights not in ("none", None) for weights in class_weights):
             raise InputError("class_weight needs classes, but the target is a quantity.")
@@ -42,6 +50,8 @@ def choose_scoring(dataset: Dataset, score: str | None, class_weights: tuple[Any
     if not is_rare:
         reason = f"no class is rare: the smallest, {labels[rarest]!r}, has {_share(shares[rarest])} of the rows"
         return Scoring(score or "accuracy", class_weights or ("none",), "" if score else reason)
+    if tunes_threshold:  # which does what class weights would, and leaves the probabilities true
+        return Scoring(score or "balanced_accuracy", class_weights or ("none",), "" if score else rarity)
     # Ranking is measured with far less noise than a rare class's recall. But it cannot tell whether the class
     # is ever predicted, so it goes with the weights under which it is.
     if len(labels) == 2 and score in (None, "roc_auc") and class_weights in ((), ("balanced",)):

@@ -1,10 +1,12 @@
 """One index on one fold: a single search, scored for every K and voting rule."""
 
+import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from sklearn.base import clone
 
 from nearlab.evaluation.folds import BLOCKS
 from nearlab.evaluation.scores import SCORES, Predictions, Score
@@ -15,6 +17,7 @@ from nearlab.models import (
     Retriever,
     Rule,
     Votes,
+    label_free_parts,
     own_rows_among,
     preprocess,
     voting_rows,
@@ -43,12 +46,23 @@ class Trial:
         index: NeighborIndex,
         rule: Rule,
         tuning_queries: Array | None = None,
+        tested: Array | None = None,
     ) -> None:
-        """Fits `index`. `test is train` means leave-one-out. `rule` matters only for rows that it gives no weight."""
+        """Fits `index`. `test is train` means leave-one-out. `rule` matters only for rows that it gives no weight.
+
+        In leave-one-out, `tested` may be some of the rows: the recipe is then learned from the others alone.
+        """
         kept = voting_rows(train, rule)
         self.test, self.own_rows = test, own_rows_among(kept, len(test)) if test is train else None
         train = train if kept is None else train.take(kept)
-        preprocessor, rows = preprocess(train, recipe, index.n_jobs)
+        if tested is None or self.own_rows is None:
+            preprocessor, rows = preprocess(train, recipe, index.n_jobs)
+        else:
+            self.test, self.own_rows = test.take(tested), self.own_rows[tested]
+            preprocessor = preprocess(
+                train.take(np.setdiff1d(np.arange(len(train)), self.own_rows)), recipe, index.n_jobs
+            )[0]
+            rows = preprocessor.transform(train.matrix, index.n_jobs)
         start = time.perf_counter()
         if tuning_queries is not None and index.has_knob() and index.effort is None:
             index.fit(rows, queries=preprocessor.transform(tuning_queries), copy=False)
@@ -57,6 +71,10 @@ class Trial:
         self.fit_seconds, self.search_seconds = time.perf_counter() - start, 0.0
         self.retriever = Retriever(train, preprocessor, index)
         self.queries = rows if train is self.test else self.retriever.transform(self.test.matrix)
+
+    @property
+    def indexes(self) -> list[NeighborIndex]:
+        return [self.retriever.index]
 
     def _timed(self, blocks: Iterable[Neighborhoods]) -> Iterator[Neighborhoods]:
         self.search_seconds, start = 0.0, time.perf_counter()
@@ -104,23 +122,81 @@ class Trial:
         """With the test rows' `blocks`, also keep the predictions and the first score's influence."""
         scores = [SCORES[name] for name in names]
         shares = any(score.needs_probabilities for score in scores)
-        values: dict[str, list[Array]] = {name: [] for name in names}
-        predicted, influence = [], []
-        for rule in rules:
+        found: list[Scored] = []
+        for _, alike in itertools.groupby(rules, lambda rule: replace(rule, threshold=None)):
+            # Thresholds decide on the same votes. Rules come one after the other, so each is scored for all K first.
+            rule, *others = group = list(alike)
             step = max(1, _SHARES_AT_ONCE // int(tables[rule.ties][0].spans[:, 2].sum()))
+            parts: list[list[Scored]] = [[] for _ in group]
             for start in range(0, len(ks), step):
-                outputs = self.predictions(tables[rule.ties], rule, np.array(ks[start : start + step]), shares)
-                outputs = _as_scored(outputs, scores[0])
-                for score in scores:
-                    values[score.name].append(np.mean([score(output) for output in outputs], axis=0))
-                if blocks is not None:
-                    kind = np.min_scalar_type(outputs[0].n_classes) if outputs[0].n_classes else np.float64
-                    predicted.append(outputs[0].predicted.astype(kind))
-                    influence.append(np.mean([scores[0].block_influence(each, blocks, BLOCKS) for each in outputs], 0))
-        scored = Scored({name: np.concatenate(parts) for name, parts in values.items()})
-        if blocks is not None:
-            scored.predictions, scored.influence = np.concatenate(predicted), np.concatenate(influence)
-        return scored
+                some = np.array(ks[start : start + step])
+                outputs = self.predictions(tables[rule.ties], rule, some, shares or bool(others))
+                for own, each in zip(parts, group, strict=True):
+                    decided = [replace(output, votes=output.votes.decided_at(each.threshold)) for output in outputs]
+                    own.append(_scored(decided, scores, blocks, None if own is parts[0] else parts[0][-1]))
+            found += itertools.chain(*parts)
+        return Scored(
+            {name: np.concatenate([part.scores[name] for part in found]) for name in names},
+            np.concatenate([part.predictions for part in found]),
+            np.concatenate([part.influence for part in found]),
+        )
+
+
+class CrossFittedTrial(Trial):
+    """Leave-one-out under a recipe that learns from targets. Each part of the rows has one learned without it."""
+
+    def __init__(self, dataset: Dataset, recipe: Recipe, index: NeighborIndex, rule: Rule) -> None:
+        self._parts = label_free_parts(dataset, recipe)
+        self._trials = [
+            Trial(dataset, dataset, recipe, clone(index) if number else index, rule, tested=part)
+            for number, part in enumerate(self._parts)
+        ]
+        self._order = np.argsort(np.concatenate(self._parts))
+        first, kept = self._trials[0], voting_rows(dataset, rule)
+        self.test, self.own_rows, self.retriever = dataset, own_rows_among(kept, len(dataset)), first.retriever
+        self.queries = first.retriever.transform(dataset.matrix)
+        self.fit_seconds, self.search_seconds = first.fit_seconds, 0.0
+
+    @property
+    def indexes(self) -> list[NeighborIndex]:
+        return [trial.retriever.index for trial in self._trials]
+
+    def _joined(self, tables: Sequence[NeighborTable]) -> NeighborTable:
+        firsts = np.cumsum([0, *(len(table.labels) for table in tables[:-1])])
+        spans = [table.spans + np.array([first, first, 0]) for table, first in zip(tables, firsts, strict=True)]
+        distances, _, *entries = map(np.concatenate, zip(*tables, strict=True))
+        return NeighborTable(distances[self._order], np.concatenate(spans)[self._order], *entries)
+
+    def search(self, depth: int, rules: Sequence[Rule]) -> dict[str, list[NeighborTable]]:
+        found = [trial.search(depth, rules) for trial in self._trials]
+        self.search_seconds = sum(trial.search_seconds for trial in self._trials)
+        return {ties: list(map(self._joined, zip(*(own[ties] for own in found), strict=True))) for ties in found[0]}
+
+
+def new_trial(
+    train: Dataset, test: Dataset, recipe: Recipe, index: NeighborIndex, rule: Rule, tuning_queries: Array | None = None
+) -> Trial:
+    if test is train and recipe.is_supervised:
+        return CrossFittedTrial(train, recipe, index, rule)
+    return Trial(train, test, recipe, index, rule, tuning_queries)
+
+
+def _scored(outputs: list[Predictions], scores: list[Score], blocks: Array | None, alike: Scored | None) -> Scored:
+    """`alike` is of the same probabilities at another threshold."""
+    outputs = _as_scored(outputs, scores[0])
+    scored = Scored(
+        {
+            score.name: alike.scores[score.name]
+            if alike and score.needs_probabilities
+            else np.mean([score(output) for output in outputs], axis=0)
+            for score in scores
+        }
+    )
+    if blocks is not None:
+        kind = np.min_scalar_type(outputs[0].n_classes) if outputs[0].n_classes else np.float64
+        scored.predictions = outputs[0].predicted.astype(kind)
+        scored.influence = np.mean([scores[0].block_influence(each, blocks, BLOCKS) for each in outputs], 0)
+    return scored
 
 
 def _as_scored(outputs: list[Predictions], score: Score) -> list[Predictions]:

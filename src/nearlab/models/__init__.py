@@ -5,18 +5,21 @@ from nearlab.models.dataset import Dataset, Origin, check_weights
 from nearlab.models.estimators import KNNClassifier, KNNModel, KNNRegressor, load
 from nearlab.models.explanation import Explanation, explain
 from nearlab.models.inputs import note_input, read_dataset
-from nearlab.models.preprocessing import MOST_LEVELS, SCALINGS, Recipe
+from nearlab.models.preprocessing import MOST_LEVELS, SCALINGS, SUITED_METRICS, Recipe
 from nearlab.models.retriever import Retriever, encoded_width, own_rows_among, preprocess, voting_rows
 from nearlab.models.scene import Scene, make_scene
 from nearlab.models.trust import UntrustedBackendError
+from nearlab.models.unseen import MOST_TESTED, half_widths, label_free_parts
 from nearlab.models.vote_kernels import NeighborTable
 from nearlab.models.voting import Votes
-from nearlab.models.weighting import TIES, WEIGHTINGS, Rule
+from nearlab.models.weighting import TIES, WEIGHTINGS, Rule, check_two_classes
 
 __all__ = [
     "INDEX_PARAMETERS",
     "MOST_LEVELS",
+    "MOST_TESTED",
     "SCALINGS",
+    "SUITED_METRICS",
     "TIES",
     "WEIGHTINGS",
     "Dataset",
@@ -33,9 +36,12 @@ __all__ = [
     "UntrustedBackendError",
     "Votes",
     "check_fitted",
+    "check_two_classes",
     "check_weights",
     "encoded_width",
     "explain",
+    "half_widths",
+    "label_free_parts",
     "load",
     "make_scene",
     "note_input",

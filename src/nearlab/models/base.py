@@ -19,7 +19,7 @@ from nearlab.search import NeighborIndex, new_index, without_own
 from nearlab.typing import Array
 
 INDEX_PARAMETERS = ("metric", "p", "metric_params", "algorithm", "leaf_size", "n_jobs")
-_APPLIED_BY_FIT = (*INDEX_PARAMETERS[:-1], "backend", "scaling", "reduce", "reduce_dims", "features")
+_APPLIED_BY_FIT = (*INDEX_PARAMETERS[:-1], "backend", "scaling", "reduce", "reduce_dims", "features", "random_state")
 
 
 def resolve_k(n_neighbors: Any, n_rows: int, name: str = "n_neighbors") -> int:

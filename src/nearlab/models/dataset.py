@@ -21,6 +21,7 @@ class Dataset:
     input_names: tuple[Any, ...] | None = None  # all columns of the user's DataFrame
     column_target: bool = False  # a single target was given as (rows, 1)
     origin: Origin | None = None  # if the rows came from a file
+    ids: Array | None = None  # from its column of ids
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -31,6 +32,7 @@ class Dataset:
             matrix=self.matrix[rows],
             targets=self.targets[rows],
             weights=None if self.weights is None else self.weights[rows],
+            ids=None if self.ids is None else self.ids[rows],
             source_rows=rows if self.source_rows is None else self.source_rows[rows],
         )
 

@@ -10,10 +10,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from nearlab.errors import InputError
 from nearlab.files import file_to_save
 from nearlab.models import storage
-from nearlab.models.base import store_parameters
+from nearlab.models.attribution import column_weights
+from nearlab.models.base import check_fitted, store_parameters
 from nearlab.models.explanation import Explanation, explain
 from nearlab.models.predictor import Predictor
 from nearlab.models.trust import Trusted, check_trust
+from nearlab.models.unseen import half_widths
 from nearlab.search import NeighborIndex, is_index_file
 from nearlab.typing import Array
 
@@ -40,6 +42,7 @@ class KNNModel(Predictor):
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         leaf_size: int | None = None,
+        random_state: int = 0,
         n_jobs: int | None = -1,
     ) -> None:
         store_parameters(self, locals())
@@ -47,6 +50,12 @@ class KNNModel(Predictor):
     def explain(self, X: Any) -> Explanation:
         """The neighbours, weights and tally behind the prediction for one row."""
         return explain(self, self.encode(X))
+
+    @property
+    def column_weights_(self) -> dict[str, float]:
+        """Each column's share of the distance between random training rows, largest first."""
+        check_fitted(self, "retriever_")
+        return column_weights(self)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, which `nearlab.load` reads without pickle."""
@@ -64,10 +73,13 @@ class KNNClassifier(ClassifierMixin, KNNModel):
         the (n_queries, K) distances.
     metric, p, metric_params : as in `NeighborIndex`. They apply to the encoded, scaled columns.
     algorithm, leaf_size : as in `ExactIndex`.
-    scaling : "none", "standard", "minmax" or "robust", for numeric columns.
+    scaling : "none", "standard", "minmax", "robust" or "quantile", for numeric columns; or "relevance" or "learned",
+        which are learned from the target. `random_state` seeds the last three.
     backend : "exact", "partition", "faiss", "annoy" or a `NeighborIndex`, which may also set the parameters above.
     ties : "share" splits the last places among all rows at the K-th distance; "first" takes the lower rows.
     class_weight : None, "balanced" or a mapping from label to weight.
+    threshold : for two classes, the probability from which the second is predicted. "auto" tunes it for balanced
+        accuracy, on each row's prediction from the others.
     epsilon : at 0, exact matches alone vote under distance weights.
     sigma : by default, each query's K-th distance.
     reduce, reduce_dims : "none", "pca" or "select", and the columns to keep (by default, half).
@@ -87,6 +99,7 @@ class KNNClassifier(ClassifierMixin, KNNModel):
         backend: str | NeighborIndex = "exact",
         ties: str = "share",
         class_weight: str | Mapping[Any, float] | None = None,
+        threshold: float | str | None = None,
         epsilon: float = 0.0,
         sigma: float | None = None,
         reduce: str = "none",
@@ -96,6 +109,7 @@ class KNNClassifier(ClassifierMixin, KNNModel):
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         leaf_size: int | None = None,
+        random_state: int = 0,
         n_jobs: int | None = -1,
     ) -> None:
         store_parameters(self, locals())
@@ -103,6 +117,11 @@ class KNNClassifier(ClassifierMixin, KNNModel):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows, whose labels may be new. `classes` adds labels to `classes_` before any row has them."""
         return self._add_rows(X, y, sample_weight, classes)
+
+    @property
+    def threshold_(self) -> float | None:
+        check_fitted(self, "retriever_")
+        return self.rule.threshold
 
     def predict_proba(self, X: Any) -> Any:
         """(n_queries, n_classes) in the order of `classes_`, or a list of those for several outputs."""
@@ -119,12 +138,18 @@ class KNNClassifier(ClassifierMixin, KNNModel):
 class KNNRegressor(RegressorMixin, KNNModel):
     """Predicts the weighted mean of the K nearest training rows.
 
-    The parameters are those of `KNNClassifier`, less `class_weight`.
+    The parameters are those of `KNNClassifier`, less `class_weight` and `threshold`.
     """
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows."""
         return self._add_rows(X, y, sample_weight, None)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """(low, high), which hold the true value for that share of rows like the training rows."""
+        predicted = self.predict(X)
+        widths = half_widths(self.lesson(), coverage)
+        return predicted - widths, predicted + widths
 
 
 def load(path: str | PathLike[str], trust: Trusted | Iterable[Trusted] | None = None, check_rows: bool = False) -> Any:

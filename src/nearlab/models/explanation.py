@@ -7,22 +7,27 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
+from nearlab.models.attribution import cell_text, column_names, column_terms
 from nearlab.models.predictor import Predictor
 from nearlab.models.voting import VoteCounter, tabulate
 from nearlab.tables import BOOLEAN, CATEGORY, DATE
 from nearlab.typing import Array
 
+_MOST_ATTRIBUTED, _SHOWN = 1000, 10  # neighbours
+_NAMED, _TELLING = 3, 0.1  # columns of each effect; and a share of the distance
+
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
     prediction: Any
-    neighbors: pd.DataFrame  # row, distance, weight, label; more than K where rows share the last places
+    neighbors: pd.DataFrame  # row, any id, distance, weight, label; more than K where rows share the last places
     tally: dict[Any, float]  # each class's summed weight, largest first; empty in regression
     imputed: dict[str, Any]  # for each missing cell or unseen category, what stood in for it
     k: int
     model: Predictor
     query: Array  # preprocessed
     positions: Array  # of the neighbours among the indexed rows
+    columns: pd.DataFrame  # row, column, effect ("near" or "far"), neighbor, query, share of the distance
 
     @property
     def prediction_text(self) -> str:
@@ -30,7 +35,21 @@ class Explanation:
 
     def __repr__(self) -> str:
         table = self.neighbors.to_string(index=False, max_rows=60)
-        return "\n".join([f"Prediction: {self.prediction_text}", table, *self.remarks()])
+        return "\n".join([f"Prediction: {self.prediction_text}", table, *self.remarks(), *self.reasons()])
+
+    def reasons(self) -> list[str]:
+        """A line for each of the first neighbours."""
+        lines, names = [], self.neighbors.get("id", "Row " + self.neighbors["row"].astype(str))
+        for row, name in list(zip(self.neighbors["row"], names, strict=True))[:_SHOWN]:
+            parts = []
+            for effect, own in self.columns[self.columns["row"] == row].groupby("effect", sort=False):
+                cells = zip(own["column"], own["neighbor"], own["query"], strict=True)
+                listed = ", ".join(
+                    f"{column} ({a})" if a == b else f"{column} ({a} against {b})" for column, a, b in cells
+                )
+                parts.append(f"{effect} in {listed}")
+            lines += [f"{name}: {'; '.join(parts)}"] * bool(parts)
+        return lines
 
     def remarks(self) -> list[str]:
         lines = []
@@ -38,6 +57,8 @@ class Explanation:
             lines.append(f"{len(self.neighbors)} rows share the {self.k} places, since the last are equally far.")
         if self.tally:
             lines.append("Tally: " + ", ".join(f"{label} {weight:.4g}" for label, weight in self.tally.items()))
+        if self.tally and (threshold := self.model.rule.threshold) is not None:
+            lines.append(f"{self.model.classes_[1]} is predicted from a share of {threshold:.4g}.")
         return lines + [f"Imputed: {name} = {value}" for name, value in self.imputed.items()]
 
 
@@ -52,6 +73,22 @@ def _imputed(model: Predictor, row: Array) -> dict[str, Any]:
             as_role = {DATE: lambda seconds: pd.Timestamp(seconds, unit="s"), BOOLEAN: lambda share: share >= 0.5}
             imputed[column.name] = as_role.get(column.role, float)(fill)
     return imputed
+
+
+def _telling_columns(model: Predictor, query: Array, neighbors: Array, rows: Array) -> pd.DataFrame:
+    """Near are the columns that add far less than between random rows. Far are those that add most."""
+    (terms, usual), names, schema = column_terms(model, query, neighbors), column_names(model), model.dataset_.schema
+    lines = []
+    for row, cells, own in zip(rows.tolist(), neighbors, terms, strict=True):
+        shares = own / (own.sum() or 1)
+        far = [at for at in np.argsort(-own, kind="stable")[:_NAMED] if shares[at] > min(_TELLING, 2 / len(own))]
+        near = [at for at in np.argsort(own - usual, kind="stable") if own[at] < usual[at] / 2 and at not in far][
+            :_NAMED
+        ]
+        for effect, at in [*(("near", at) for at in near), *(("far", at) for at in far)]:
+            texts = (cell_text(schema.used[at] if schema else None, each[at]) for each in (cells, query[0]))
+            lines.append((row, names[at], effect, *texts, shares[at]))
+    return pd.DataFrame(lines, columns=["row", "column", "effect", "neighbor", "query", "share"])
 
 
 def explain(model: Predictor, matrix: Array) -> Explanation:
@@ -82,10 +119,13 @@ def explain(model: Predictor, matrix: Array) -> Explanation:
     neighbors = pd.DataFrame(
         {
             "row": rows if dataset.source_rows is None else dataset.source_rows[rows],
+            **({} if dataset.ids is None else {"id": dataset.ids[rows]}),
             "distance": distances,
             "weight": weights,
             "label": labels[0] if len(labels) == 1 else list(zip(*(part.tolist() for part in labels), strict=True)),
         }
     )
     prediction = model.decode(model.vote(query)).tolist()[0]
-    return Explanation(prediction, neighbors, tally, _imputed(model, matrix[0]), k, model, query[0], rows)
+    first = rows[:_MOST_ATTRIBUTED]
+    columns = _telling_columns(model, matrix, dataset.matrix[first], neighbors["row"].to_numpy()[: len(first)])
+    return Explanation(prediction, neighbors, tally, _imputed(model, matrix[0]), k, model, query[0], rows, columns)

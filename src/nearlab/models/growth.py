@@ -48,5 +48,6 @@ def joined(dataset: Dataset, batch: Dataset, matrix: Array) -> Dataset:
         matrix=matrix,
         targets=np.concatenate([dataset.targets, batch.targets]),
         weights=np.concatenate([dataset.row_weights, batch.row_weights]) if is_weighted else None,
+        ids=None if dataset.ids is None else np.concatenate([dataset.ids.astype(str), np.full(len(batch), "")]),
         source_rows=None if rows is None else np.concatenate([rows, rows.max() + 1 + np.arange(len(batch))]),
     )

@@ -16,10 +16,11 @@ from nearlab.models.growth import joined, with_named_classes
 from nearlab.models.inputs import read_dataset, with_targets
 from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, own_rows_among, voting_rows
+from nearlab.models.unseen import best_threshold, predictions_from_others
 from nearlab.models.voting import Votes
-from nearlab.models.weighting import Rule
+from nearlab.models.weighting import Rule, check_two_classes
 from nearlab.names import as_pandas
-from nearlab.search import Growing, check_matrix
+from nearlab.search import ExactIndex, Growing, check_matrix
 from nearlab.typing import Array
 
 _ENOUGH_TO_LEARN_FROM = 1000  # rows; on fewer, `partial_fit` learns the scaling again
@@ -35,13 +36,57 @@ class Predictor(MultiOutputMixin, NeighborsBase):
     reduce_dims: int | None
     features: Sequence[str] | None
     depth: int | None
+    random_state: int
+    threshold: float | str | None = None
+    # What predicting unseen rows has shown, and for which K and voting: errors, or a tuned threshold.
+    _lesson: tuple[str, Array] | None
     _rows: Growing  # the matrix of `dataset_`
 
     @property
+    def untuned_rule(self) -> Rule:
+        weights = "uniform" if self.weights is None else self.weights
+        threshold: Any = None if self.threshold == "auto" else self.threshold
+        return Rule(weights, self.ties, self.class_weight, self.epsilon, self.sigma, threshold)
+
+    @property
     def rule(self) -> Rule:
-        return Rule(
-            "uniform" if self.weights is None else self.weights, self.ties, self.class_weight, self.epsilon, self.sigma
+        rule = self.untuned_rule
+        if self.threshold is not None:
+            check_two_classes(self.dataset_.classes)
+        return replace(rule, threshold=float(self.lesson()[0])) if self.threshold == "auto" else rule
+
+    @property
+    def _recipe(self) -> Recipe:
+        return Recipe(self.scaling, self.reduce, self.reduce_dims, self.random_state)
+
+    def _voting_key(self) -> str:
+        return repr((self.n_neighbors_, self.untuned_rule))
+
+    def lesson(self) -> Array:
+        """Out-of-fold errors, (rows, outputs); or for two classes, the best threshold. Found when first needed."""
+        if (known := self.known_lesson) is not None:
+            return known
+        dataset = self.dataset_ if self.kept_rows_ is None else self.dataset_.take(self.kept_rows_)
+        index = ExactIndex(
+            self.index_.metric, self.index_.p, n_jobs=self.n_jobs, metric_params=self.index_.metric_params
         )
+        rows, predicted = predictions_from_others(dataset, self._recipe, index, self.untuned_rule, self.n_neighbors_)
+        truth, weights = dataset.targets[rows], dataset.row_weights[rows]
+        found = (
+            np.array([best_threshold(predicted[:, 0], truth[:, 0] == 1, weights)])
+            if dataset.classes
+            else truth - predicted
+        )
+        self.keep_lesson(found)
+        return found
+
+    @property
+    def known_lesson(self) -> Array | None:
+        return self._lesson[1] if self._lesson and self._lesson[0] == self._voting_key() else None
+
+    def keep_lesson(self, lesson: Array) -> None:
+        """A sweep's own folds may know better, as they do with groups or time."""
+        self._lesson = self._voting_key(), lesson
 
     @property
     def depth_(self) -> int:
@@ -55,9 +100,12 @@ class Predictor(MultiOutputMixin, NeighborsBase):
 
     def fit_dataset(self, dataset: Dataset, will_grow: bool = False) -> Self:
         """Fit on rows that are already encoded. If more will come, they may be fewer than K."""
-        self.rule.check_metric(self._new_index().check_parameters())
-        recipe = Recipe(self.scaling, self.reduce, self.reduce_dims)
-        self._fit_rows(dataset, recipe, voting_rows(dataset, self.rule), will_grow)
+        (rule := self.untuned_rule).check_metric(self._new_index().check_parameters())
+        if self.threshold is not None and not will_grow:
+            check_two_classes(dataset.classes)
+        self._fit_rows(dataset, self._recipe, voting_rows(dataset, rule), will_grow)
+        if self.threshold == "auto" and not will_grow:
+            self.lesson()
         return self._prepared()
 
     def _prepared(self) -> Self:
@@ -88,7 +136,7 @@ class Predictor(MultiOutputMixin, NeighborsBase):
             _ENOUGH_TO_LEARN_FROM, 2 * self.index_.n_features_in_
         ):
             return self.fit_dataset(dataset, will_grow=True)
-        kept, retriever = voting_rows(dataset, self.rule), self.retriever_
+        kept, retriever = voting_rows(dataset, self.untuned_rule), self.retriever_
         # A copy, since a prediction in progress, or a copy of this model, has labels only for the old rows.
         index = copy.copy(retriever.index).add(
             retriever.transform(matrix if kept is None else matrix[kept[kept >= n_known] - n_known])
@@ -100,7 +148,7 @@ class Predictor(MultiOutputMixin, NeighborsBase):
 
     def _adopt(self, dataset: Dataset, kept: Array | None, retriever: Retriever) -> None:
         super()._adopt(dataset, kept, retriever)
-        self._rows = Growing(dataset.matrix)
+        self._rows, self._lesson = Growing(dataset.matrix), None
         if dataset.classes:
             self.classes_ = dataset.classes[0] if len(dataset.classes) == 1 else list(dataset.classes)
 
@@ -111,16 +159,16 @@ class Predictor(MultiOutputMixin, NeighborsBase):
         if k > depth:
             raise InputError(f"n_neighbors={k} is more than the rows that can vote ({depth}).")
         rule.check_metric(self.index_.metric_)
-        blocks = retriever.search(queries, depth, [rule.ties], own_rows)
-        tables = retriever.tabulate(blocks, (len(queries), k), [rule.ties], own_rows)[rule.ties]
-        return [
-            counter.vote(table, rule, np.array([k]), own_rows, shares, retriever.threads_for(len(queries)))
-            for counter, table in zip(retriever.counters, tables, strict=True)
-        ]
+        return retriever.vote(queries, rule, k, depth, shares, own_rows)
 
     def _vote_on(self, X: Any, shares: bool) -> list[Votes]:
         if X is None:
             self._check_ready()
+            if self._recipe.is_supervised:
+                raise InputError(
+                    f"scaling={self.scaling} has seen each training row's target, "
+                    "so predicting them would flatter it. Use cv='loo'."
+                )
             own_rows = own_rows_among(self.kept_rows_, len(self.dataset_))
             return self.vote(self.retriever_.transform(self.dataset_.matrix), shares, own_rows)
         matrix = self.encode(X)

@@ -9,7 +9,7 @@ from nearlab.errors import InputError
 from nearlab.models.dataset import Dataset
 from nearlab.models.preprocessing import MOST_LEVELS, Preprocessor, Recipe
 from nearlab.models.vote_kernels import NeighborTable
-from nearlab.models.voting import VoteCounter, tabulate
+from nearlab.models.voting import VoteCounter, Votes, tabulate
 from nearlab.models.weighting import Rule
 from nearlab.search import Neighborhoods, NeighborIndex, thread_count
 from nearlab.tables import CATEGORY
@@ -83,3 +83,10 @@ class Retriever:
         wanted = [(counter, rule) for rule in ties for counter in self.counters]
         tables, each = tabulate(blocks, shape, wanted, own_rows, self.threads_for(shape[0])), len(self.counters)
         return {rule: tables[position * each : (position + 1) * each] for position, rule in enumerate(ties)}
+
+    def vote(self, queries: Array, rule: Rule, k: int, depth: int, shares: bool, own_rows: Array | None) -> list[Votes]:
+        """On each output, by the first k of `depth` neighbours."""
+        blocks, threads = self.search(queries, depth, [rule.ties], own_rows), self.threads_for(len(queries))
+        tables = self.tabulate(blocks, (len(queries), k), [rule.ties], own_rows)[rule.ties]
+        pairs = zip(self.counters, tables, strict=True)
+        return [counter.vote(table, rule, np.array([k]), own_rows, shares, threads) for counter, table in pairs]

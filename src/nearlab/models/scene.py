@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearlab.models.attribution import column_names
 from nearlab.models.explanation import Explanation
 from nearlab.search import distances_to
 from nearlab.typing import Array
@@ -46,7 +47,8 @@ def make_scene(explanation: Explanation, close: bool = False) -> Scene:
     """On many rows, the scene is the query's surroundings. With `close`, its field covers only the neighbours."""
     model, query, preprocessor = explanation.model, explanation.query, explanation.model.retriever_.preprocessor
     dataset = model.dataset_ if model.kept_rows_ is None else model.dataset_.take(model.kept_rows_)
-    plain = dataset.matrix.shape[1] == len(query) == len(preprocessor.measures) and preprocessor.pca_axes is None
+    plain = dataset.matrix.shape[1] == len(query) == len(preprocessor.measures)
+    plain = plain and preprocessor.pca_axes is None and preprocessor.blend is None
     around = model.index_.search(query[None], _CONTEXT)[1][0] if len(dataset) > _POINTS else np.arange(len(dataset))
     rows = np.union1d(around, explanation.positions[:_POINTS])
     points, neighbors = (
@@ -54,9 +56,7 @@ def make_scene(explanation: Explanation, close: bool = False) -> Scene:
         np.searchsorted(rows, explanation.positions[:_POINTS]),
     )
     labelled = dataset.targets[rows, 0], dataset.classes[0] if dataset.classes else None, neighbors
-    names = (
-        [column.name for column in dataset.schema.used] if dataset.schema else [f"x{at}" for at in range(len(query))]
-    )
+    names = column_names(model)
     if len(query) == 2:
         reach = 1.3 * np.linalg.norm(points[neighbors] - query, axis=1).max()
         shown = np.array([query - reach, query + reach]) if close and reach else points

@@ -25,7 +25,7 @@ from nearlab.version import __version__
 Model = TypeVar("Model", bound=Predictor)
 
 _MANIFEST = "model.json"
-_DATASET_ARRAYS = ("matrix", "targets", "weights", "source_rows")
+_DATASET_ARRAYS = ("matrix", "targets", "weights", "source_rows", "ids")
 
 
 def _describe_parameters(model: Predictor) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def save(model: Predictor, path: Path) -> None:
     index_state, index_bytes = model.index_.export()
     arrays = {name: getattr(dataset, name) for name in _DATASET_ARRAYS}
     arrays |= {f"preprocessor/{field.name}": getattr(preprocessor, field.name) for field in fields(preprocessor)}
-    arrays["index"] = index_bytes
+    arrays |= {"index": index_bytes, "lesson": model.known_lesson}
     manifest = Manifest(
         format=FORMAT,
         nearlab=__version__,
@@ -111,6 +111,7 @@ def _dataset(manifest: Manifest, arrays: dict[str, Array]) -> Dataset:
         input_names=tuple(manifest.input) or None,
         column_target=manifest.column_target,
         origin=manifest.origin,
+        ids=arrays.get("ids"),
     )
     if dataset.targets.shape[0] != len(dataset) or dataset.row_weights.shape != (len(dataset),):
         raise ValueError("its arrays differ in length")
@@ -139,7 +140,7 @@ def load(path: Path, kinds: Sequence[type[Model]], trust: list[Trusted]) -> Mode
     with _as_damage(path):
         model = {kind.__name__: kind for kind in kinds}[manifest.estimator](**parameters)
         dataset = _dataset(manifest, arrays)
-        kept = voting_rows(dataset, model.rule)
+        kept = voting_rows(dataset, model.untuned_rule)
         voting = dataset if kept is None else dataset.take(kept)
         parts = {name.split("/")[1]: array for name, array in arrays.items() if name.startswith("preprocessor/")}
         preprocessor = Preprocessor(**parts)
@@ -149,4 +150,6 @@ def load(path: Path, kinds: Sequence[type[Model]], trust: list[Trusted]) -> Mode
     except OtherRowsError:  # format 1 has no checksum, and PCA's last bits differ between CPUs
         index = model._new_index().fit(rows, copy=False)
     model._adopt(dataset, kept, Retriever(voting, preprocessor, index))
+    if "lesson" in arrays:
+        model.keep_lesson(arrays["lesson"])
     return model

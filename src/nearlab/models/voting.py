@@ -29,6 +29,18 @@ class Votes(NamedTuple):
     def owners(self) -> Array:
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
+    def shares_of(self, label: int) -> Array:
+        """(ks, queries)"""
+        out, own = np.zeros((len(self.shares), len(self.offsets) - 1)), np.flatnonzero(self.labels == label)
+        out[:, self.owners[own]] = self.shares[:, own]
+        return out
+
+    def decided_at(self, threshold: float | None) -> "Votes":
+        """Between two classes. A probability that differs from it only by rounding reaches it."""
+        if threshold is None:
+            return self
+        return self._replace(predicted=(self.shares_of(1) >= threshold - 1e-12).astype(np.int32))
+
     def dense(self, n_classes: int) -> Array:
         """The first K's shares, as (queries, classes)."""
         out = np.zeros((len(self.offsets) - 1, n_classes))
@@ -138,7 +150,8 @@ class VoteCounter:
     ) -> Votes:
         """Predictions for each K of `ks`, which ascend and go no deeper than the table."""
         if self.classes is not None:
-            return self.tally(table, rule, ks, own_rows, True, shares, threads)
+            shares = shares or rule.threshold is not None
+            return self.tally(table, rule, ks, own_rows, True, shares, threads).decided_at(rule.threshold)
         votes = self.tally(table, rule, ks, own_rows, False, True, threads)
         means = votes.shares[:, ::2] / votes.shares[:, 1::2] * self.unit
         return Votes(means, _NO_SHARES, votes.labels, votes.offsets)

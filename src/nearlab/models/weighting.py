@@ -24,6 +24,7 @@ class Rule:
     class_weight: str | Mapping[Any, float] | None = None
     epsilon: float = 0.0
     sigma: float | None = None
+    threshold: float | None = None  # the probability from which the second of two classes is predicted
 
     def __post_init__(self) -> None:
         if not callable(self.weights):
@@ -34,6 +35,8 @@ class Rule:
             check_number("sigma", self.sigma, 0, strict=True)
         if self.sigma is not None and self.weights != "gaussian":
             raise InputError("sigma applies only to weights=gaussian.")
+        if self.threshold is not None:
+            check_number("threshold", self.threshold, 0, 1)
         if self.epsilon and self.weights != "distance":
             raise InputError("epsilon applies only to weights=distance.")
         if isinstance(self.class_weight, Mapping):
@@ -82,6 +85,14 @@ class Rule:
             label = unknown.pop()
             raise InputError(f"class_weight names {label!r}, which is not a class. {suggest(label, labels)}")
         return np.array([self.class_weight.get(label, 1.0) for label in labels], np.float64)
+
+
+def check_two_classes(classes: tuple[Array, ...] | None) -> None:
+    if not classes or len(classes) > 1 or len(classes[0]) != 2:
+        held = (
+            "is a quantity" if not classes else "has several outputs" if len(classes) > 1 else f"has {len(classes[0])}"
+        )
+        raise InputError(f"threshold needs two classes, but the target {held}.")
 
 
 def _checked(function: Callable[[Array], Array], distances: Array) -> Array:

@@ -1,0 +1,77 @@
+"""Boosted trees and a linear model on a sweep's folds, at a bounded cost, to show where KNN stands."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearlab.evaluation.correction import as_votes, score_on
+from nearlab.evaluation.folds import Fold
+from nearlab.evaluation.scores import Score
+from nearlab.models import Dataset, Recipe, Rule, Votes, preprocess
+from nearlab.typing import Array
+
+TREES, LINEAR = "boosted trees", "a linear model"
+_MOST_ROWS, _MOST_CELLS, _MOST_COLUMNS = 20_000, 10**6, 300
+_KEPT_COLUMNS = 48  # principal components, past that many columns
+_MOST_TESTED, _FOLDS_OF_SAMPLES = 5000, 3
+_MOST_TREES, _MOST_ROUNDS, _MOST_TREE_CLASSES = 260, 60, 30
+
+
+@dataclass(frozen=True)
+class RivalScores:
+    name: str
+    fold_scores: Array
+    limits: list[str]  # how its cost was bounded
+
+
+def _model(name: str, n_classes: int, n_rows: int) -> Any:
+    from sklearn import ensemble, linear_model
+
+    if name == LINEAR:
+        return linear_model.LogisticRegression() if n_classes else linear_model.Ridge()
+    rounds = min(_MOST_ROUNDS, max(_MOST_TREES // (n_classes if n_classes > 2 else 1), 10), 20 + n_rows // 20)
+    kind = ensemble.HistGradientBoostingClassifier if n_classes else ensemble.HistGradientBoostingRegressor
+    leaf = min(20, max(n_rows // 10, 1))
+    settings = {"l2_regularization": 1.0, "min_samples_leaf": leaf, "early_stopping": False, "random_state": 0}
+    return kind(learning_rate=min(6 / rounds, 0.3), max_iter=rounds, **settings)
+
+
+def _votes(model: Any, rows: Array, rule: Rule, n_classes: int) -> Votes:
+    if not n_classes:
+        return as_votes(model.predict(rows))
+    shares, labels = model.predict_proba(rows), model.classes_.astype(np.int32)
+    winners, offsets = labels[shares.argmax(axis=1)][None], np.arange(len(rows) + 1) * len(labels)
+    return Votes(winners, shares.reshape(1, -1), np.tile(labels, len(rows)), offsets).decided_at(rule.threshold)
+
+
+def score_rivals(dataset: Dataset, folds: Sequence[Fold], width: int, rule: Rule, score: Score) -> list[RivalScores]:
+    """`width` is the encoded columns. They weight the classes, and decide between two, as `rule` does."""
+    n_classes, rng = len(dataset.classes[0]) if dataset.classes else 0, np.random.default_rng(0)
+    is_reduced = width > _MOST_COLUMNS
+    recipe = Recipe("standard", "pca", _KEPT_COLUMNS) if is_reduced else Recipe("standard")
+    most = int(np.clip(_MOST_CELLS / (width / 6 if is_reduced else width) / max(n_classes / 4, 1), 2000, _MOST_ROWS))
+    most = min(most, max(500, 5 * _MOST_CELLS // width))
+    limits = [f"{most:,} training rows"] * any(len(fold.train) > most for fold in folds)
+    limits += [f"{_KEPT_COLUMNS} principal components"] * is_reduced
+    limits += [f"{_FOLDS_OF_SAMPLES} folds"] * (bool(limits) and len(folds) > _FOLDS_OF_SAMPLES)
+    scores: dict[str, list[float]] = {name: [] for name in [TREES] * (n_classes <= _MOST_TREE_CLASSES) + [LINEAR]}
+    for fold in folds[: _FOLDS_OF_SAMPLES if limits else None]:
+        train = dataset.take(np.sort(rng.permutation(fold.train[dataset.row_weights[fold.train] > 0])[:most]))
+        test, y = dataset.take(np.sort(rng.permutation(fold.test)[:_MOST_TESTED])), train.targets[:, 0]
+        preprocessor, rows = preprocess(train, recipe, -1)
+        weights, queries = train.row_weights, preprocessor.transform(test.matrix)
+        if train.classes:
+            weights = weights * rule.class_factors(train.classes[0], np.bincount(y, minlength=n_classes))[y]
+        for name, own in scores.items():
+            if y.min() == y.max():
+                own.append(np.nan)
+                continue
+            with warnings.catch_warnings(action="ignore"):  # such as that the solver has run out of steps
+                model = _model(name, n_classes, len(y)).fit(
+                    rows, y, sample_weight=weights / weights.mean() if np.ptp(weights) else None
+                )
+                own.append(score_on(test, _votes(model, queries, rule, n_classes), score))
+    return [RivalScores(name, np.array(own), limits) for name, own in scores.items()]

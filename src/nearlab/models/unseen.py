@@ -1,0 +1,65 @@
+"""What a model learns from predicting its own rows as if it had not seen them: its errors, and a threshold."""
+
+import math
+
+import numpy as np
+
+from nearlab.errors import InputError, check_number
+from nearlab.models.dataset import Dataset
+from nearlab.models.preprocessing import Recipe
+from nearlab.models.retriever import Retriever, preprocess
+from nearlab.models.sampling import sample_rows
+from nearlab.models.weighting import Rule
+from nearlab.search import NeighborIndex
+from nearlab.typing import Array
+
+MOST_TESTED = 4000
+_PARTS = 5
+
+
+def label_free_parts(dataset: Dataset, recipe: Recipe) -> list[Array]:
+    """For leave-one-out under a recipe that learns from targets: rows whose recipe must be learned from the others."""
+    order = sample_rows(dataset.matrix, None, len(dataset), recipe.seed, 1)
+    return [np.sort(order[part::_PARTS]) for part in range(min(_PARTS, len(order)))]
+
+
+def predictions_from_others(
+    dataset: Dataset, recipe: Recipe, index: NeighborIndex, rule: Rule, k: int
+) -> tuple[Array, Array]:
+    """Some rows, and in leave-one-out their probability of the second class, or all their outputs' values."""
+    if len(dataset) < 2:
+        raise InputError("One row is too few to show how well the model predicts.")
+    parts = label_free_parts(dataset, recipe) if recipe.is_supervised else [np.arange(len(dataset))]
+    k, tested, predicted = min(k, len(dataset) - 1), [], []
+    for part in parts:
+        teachers = dataset.take(np.setdiff1d(np.arange(len(dataset)), part)) if recipe.is_supervised else dataset
+        preprocessor = preprocess(teachers, recipe, index.n_jobs)[0]
+        rows = preprocessor.transform(dataset.matrix, index.n_jobs)
+        retriever = Retriever(dataset, preprocessor, index.fit(rows, copy=False))
+        own = part[sample_rows(dataset.matrix[part], None, MOST_TESTED // len(parts), recipe.seed + 1, 1)]
+        votes = retriever.vote(rows[own], rule, k, k, True, own)
+        tested.append(own)
+        predicted.append(
+            votes[0].dense(2)[:, 1:] if dataset.classes else np.column_stack([v.predicted[0] for v in votes])
+        )
+    return np.concatenate(tested), np.concatenate(predicted)
+
+
+def best_threshold(probabilities: Array, is_second: Array, weights: Array) -> float:
+    """For balanced accuracy, midway between two of the probabilities."""
+    values, places = np.unique(probabilities, return_inverse=True)
+    firsts, seconds = (np.bincount(places, weights * (is_second == side)) for side in (False, True))
+    if len(values) < 2 or not (firsts.any() and seconds.any()):
+        return 0.5
+    gains = (np.cumsum(firsts) / firsts.sum() - np.cumsum(seconds) / seconds.sum())[:-1]
+    return float(values[gains.argmax() :][:2].mean())
+
+
+def half_widths(errors: Array, coverage: float) -> Array:
+    """For each output, the error that a new one exceeds with probability 1 − coverage: a conformal quantile."""
+    place = math.ceil((len(errors) + 1) * check_number("coverage", coverage, 0, 1, strict=True) - 1e-9)
+    if place > len(errors):
+        raise InputError(
+            f"The model's {len(errors):,} errors show a coverage of at most {len(errors) / (len(errors) + 1):.4g}."
+        )
+    return np.partition(np.abs(errors), place - 1, axis=0)[place - 1]
