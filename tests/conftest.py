@@ -21,11 +21,13 @@ class Finished:
 
 
 @pytest.fixture
-def nearlab(tmp_path, monkeypatch, capsys):
-    """Run the command line in this process, in an empty folder."""
+def nearlab(tmp_path, monkeypatch, capsys, request):
+    """Run the command line in this process, in an empty folder. Only marked tests wait for the other models."""
     from nearlab.cli.main import main
 
     monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("baselines"):
+        monkeypatch.setattr("nearlab.runs.standing.score_rivals", lambda *arguments: [])
 
     def run(*arguments, status=0):
         with mock.patch.dict(os.environ):

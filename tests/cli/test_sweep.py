@@ -229,7 +229,7 @@ def test_a_plan_that_cannot_fit_names_its_key(nearlab, monkeypatch):
 
 
 def test_dry_run_and_cfg_write_nothing(nearlab):
-    assert "Plan: 400 configurations" in nearlab("data=digits", "dry_run=true").out
+    assert "Plan: 700 configurations" in nearlab("data=digits", "dry_run=true").out
     shown = yaml.safe_load(nearlab("k=range(1,4)", "data.path=a,b/1.10", "--cfg", "job").out)
     assert shown["k"] == [1, 2, 3] and shown["data"]["path"] == "a,b/1.10"
     assert not list(Path().iterdir())

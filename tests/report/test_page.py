@@ -19,6 +19,7 @@ const texts = selector => [...document.querySelectorAll(selector)].map(node => n
 document.body.textContent = JSON.stringify({
   title: document.title, sections: texts("h2"), classes: texts("#classes td:first-child"),
   ks: texts(`#results td:nth-child(${heading.cellIndex + 1})`).map(Number),
+  hidden: (box => box.scrollWidth > box.clientWidth)(document.querySelector("#results").parentNode),
   overflow: document.documentElement.scrollWidth > innerWidth, fetched: performance.getEntriesByType("resource").length,
 });
 </script>"""
@@ -48,20 +49,29 @@ def test_the_page_in_a_browser(awkward_run, tmp_path):
     Path("probe.html").write_text(Path("run/report.html").read_text().replace("</body>", PROBE + "</body>"))
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--window-size=1200,900"]
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     dom = subprocess.run(
         [BROWSER, *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
     page = json.loads(html.unescape(re.search(r"<body>(\{.*\})", dom)[1]))
     assert page["title"].startswith("nearlab: données") and sorted(page["classes"]) == sorted(LABELS)
-    assert page["ks"] == sorted(list(range(1, 13)) * 4, reverse=True)
+    assert page["ks"] == sorted(list(range(1, 13)) * 10, reverse=True)
     assert page["sections"] == [
         "Recommendation",
         "Score against K",
         "What each setting changed",
+        "What the distance weighs",
+        "Probabilities",
         "Confusion matrix",
         "All configurations",
         "How to repeat this run",
     ]
-    assert not page["overflow"] and not page["fetched"]
-    assert {path.stem for path in Path("run/figures").iterdir()} == {"score_by_k", "effects", "confusion"}
+    assert not page["overflow"] and not page["hidden"] and not page["fetched"]
+    assert {path.stem for path in Path("run/figures").iterdir()} == {
+        "score_by_k",
+        "effects",
+        "confusion",
+        "curves",
+        "columns",
+    }

@@ -12,7 +12,9 @@ from nearlab.runs import comparison, work
 
 @pytest.mark.parametrize("score", ["accuracy", "log_loss"])
 def test_settings_are_ranked_across_data_sets_and_seeds(nearlab, score):
-    out = nearlab("data=iris,wine", "seed=0,1", "k=1,9", "weights=uniform", f"score={score}", "out=all").out
+    out = nearlab(
+        "data=iris,wine", "seed=0,1", "k=1,9", "weights=uniform", "scaling=none,standard", f"score={score}", "out=all"
+    ).out
     rows, ranking = pd.read_csv("all/results.csv"), pd.read_csv("all/ranking.csv").set_index("scaling")
     gaps = {}
     for data in ("iris", "wine"):

@@ -16,6 +16,7 @@ import pytest
 from nearlab.runs import cluster
 
 SWEEP = ["data.path=d.npz", "k=1,5,20", "metric=euclidean,manhattan,cosine", "cv.repeats=2"]
+SWEEP += ["scaling=none,standard", "baselines=false"]
 
 
 @pytest.fixture
@@ -92,7 +93,7 @@ def test_a_finished_run_grows_but_never_mixes(nearlab):
     done = units()
     damaged = Path("run/units", min(done))
     damaged.write_bytes(damaged.read_bytes()[:-9])
-    nearlab("data=iris", "k=3", "metric=cosine,manhattan", "backend=exact,faiss", "out=run")
+    nearlab("data=iris", "k=3", "metric=cosine,chebyshev", "backend=exact,faiss", "out=run")
     assert len(done.items() & units().items()) == len(done) - 1 and len(pd.read_csv("run/results.csv")) == 16
     assert "other data" in nearlab("data=wine", "k=3", "out=run", status=2).err
     assert "other folds" in nearlab("data=iris", "k=3", "seed=1", "out=run", status=2).err
@@ -108,7 +109,13 @@ def test_a_format_1_run_resumes(nearlab):
 
 def test_one_failing_setup_leaves_the_others(nearlab):
     out = nearlab(
-        "data=iris", "k=3", "backend=exact,faiss", "backend.index=flat,'IVF999,Flat'", "out=run", status=1
+        "data=iris",
+        "k=3",
+        "scaling=none,standard",
+        "backend=exact,faiss",
+        "backend.index=flat,'IVF999,Flat'",
+        "out=run",
+        status=1,
     ).out
     assert len(pd.read_csv("run/results.csv")) == 8 and "Failed: backend=faiss index=IVF999,Flat" in out
     assert "training points" in json.loads(Path("run/failures.json").read_text())[0]["cause"]

@@ -16,7 +16,7 @@ def test_on_random_labels_the_corrected_score_averages_chance(tmp_path):
         rng = np.random.default_rng(seed)
         np.savez(tmp_path / "d.npz", X=rng.normal(size=(150, 4)), y=rng.integers(0, 2, 150))
         axes = Axes(k=tuple(range(1, 30)), metric=("euclidean", "cosine"), scaling=("none",))
-        settings = Settings("sweep", DataSettings(path=str(tmp_path / "d.npz")), axes)
+        settings = Settings("sweep", DataSettings(path=str(tmp_path / "d.npz")), axes, baselines=False)
         run = Run.prepare(settings, tmp_path / str(seed))
         with run.folder.claimed("sweep", run.problem.hashes):
             run.execute()

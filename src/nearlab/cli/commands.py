@@ -191,7 +191,7 @@ def predict(job: UseJob) -> Path:
         model = _load(model_file, job.trust, KNNModel)
         rows = NewRows(model.dataset_, job.data)
         with replacing_own(out, "predictions") as file:
-            n_rows = write_predictions(model, rows, file, ending)
+            n_rows = write_predictions(model, rows, file, ending, job.coverage)
     for note in rows.notes:
         report.say(console, note, "yellow")
     report.say(console, f"Wrote {report.count(n_rows, 'prediction')} to {out}")

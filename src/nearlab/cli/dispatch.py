@@ -18,7 +18,7 @@ from nearlab.cli.hydra_settings import FOLDER_KEYS, names_a_launcher
 from nearlab.cli.jobs import Finished, SweepJob, UseJob
 from nearlab.cli.launcher import Launcher
 from nearlab.cli.overrides import escaped
-from nearlab.cli.schema import PlanConfig, PredictConfig, UseConfig
+from nearlab.cli.schema import ModelConfig, PlanConfig, UseConfig
 from nearlab.cli.user_code import importable
 from nearlab.errors import InputError
 from nearlab.evaluation import BackendAxes
@@ -100,13 +100,14 @@ def _use(run: Composed, code_folders: Sequence[str]) -> None:
     for key in (key for key in FOLDER_KEYS if run.get(key)):
         raise InputError(f"{key} does not apply to nearlab {command}, which writes one file. Set out.")
     job = UseJob(
-        config.model if isinstance(config, PredictConfig) else getattr(config, "index", None),
+        config.model if isinstance(config, ModelConfig) else getattr(config, "index", None),
         translate.data_settings(config.data),
         config.out,
         getattr(config, "row", 0),
         translate.texts(config.trust),
         translate.thread_setting(config),
         getattr(config, "k", 0),
+        getattr(config, "coverage", None),
     )
     folder = Path(config.out or "").expanduser().parent
     run.set_folder(folder)

@@ -33,6 +33,7 @@ class UseJob:
     trust: tuple[str, ...] = ()  # import paths of the backend classes that the model may name
     threads: int | None = None
     k: int = 10
+    coverage: float | None = None
 
 
 class Finished(NamedTuple):

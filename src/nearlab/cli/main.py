@@ -30,9 +30,9 @@ Keys take Hydra's syntax: a,b,c or range(1,51) or glob(*) sweeps one.
   data.task       auto, classification, regression
   data.features, data.drop, data.group, data.weight, data.test, data.id
   k               auto, sqrt, or numbers
-  weights         uniform, distance, …;  ties, class_weight
+  weights         uniform, distance, …;  ties, class_weight, threshold
   metric          euclidean, manhattan, cosine, inner_product, minkowski (with p), …
-  scaling         auto, none, standard, …
+  scaling         auto, none, standard, quantile, relevance, learned, …
   reduce          none, pca, …;  reduce.dims
   backend         exact, partition, faiss, annoy, or yours in DIR/backend;  backend.KEY sets a parameter
   cv              auto, kfold, loo, time, …;  cv.folds, cv.repeats, seed
@@ -40,7 +40,8 @@ Keys take Hydra's syntax: a,b,c or range(1,51) or glob(*) sweeps one.
   experiment      quickstart, pick_k, …, or a .yaml file
   out             the run's folder; the same command with the same out resumes
   trust           for search, predict and explain: the backend class of yours that the file may import
-  threads, cluster, dry_run
+  coverage        for predict: of the intervals of a regression
+  threads, cluster, dry_run, baselines
 
 To list all values of a key: nearlab 'metric=glob(*)' --cfg job --package metric
 

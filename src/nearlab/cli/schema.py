@@ -51,6 +51,7 @@ class DataConfig(FileConfig):
     features: Any = _texts()
     drop: Any = _texts()
     categorical: Any = _texts()
+    id: str | None = _text()
     test: str | None = _text()
 
 
@@ -65,7 +66,6 @@ class LabelledDataConfig(DataConfig):
 @dataclass
 class VectorDataConfig(DataConfig):
     queries: int = 2000  # rows to hold out, if there is no `test`
-    id: str | None = _text()
 
 
 @dataclass
@@ -118,10 +118,12 @@ class SweepConfig(PlanConfig):
     class_weight: Any = _axis("auto")
     epsilon: Any = _axis(0.0)
     sigma: Any = _axis(None)
+    threshold: Any = _axis(None)
     cv: CvConfig = field(default_factory=CvConfig)
     seed: int = 0
     score: str | None = "auto"
     select: str = "best"
+    baselines: bool = True
 
 
 @dataclass
@@ -147,12 +149,17 @@ class SearchConfig(UseConfig):
 
 
 @dataclass
-class PredictConfig(UseConfig):
+class ModelConfig(UseConfig):
     model: str | None = _text()
 
 
 @dataclass
-class ExplainConfig(PredictConfig):
+class PredictConfig(ModelConfig):
+    coverage: float | None = None  # of a regression's intervals; 0.9 by default
+
+
+@dataclass
+class ExplainConfig(ModelConfig):
     row: int = 0
 
 

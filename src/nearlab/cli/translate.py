@@ -49,7 +49,11 @@ def _axis(key: str, value: Any) -> tuple[Any, ...]:
         given = [each or "none" for each in given]
     if key == "p":
         given = [math.inf if each == "inf" else each for each in given]
-    return () if given == ["auto"] or (value is None and key != "class_weight") else tuple(dict.fromkeys(given))
+    return (
+        ()
+        if (given == ["auto"] and key != "threshold") or (value is None and key != "class_weight")
+        else tuple(dict.fromkeys(given))
+    )
 
 
 def _axes(config: PlanConfig, backends: tuple[BackendAxes, ...]) -> Axes:
@@ -69,7 +73,7 @@ def run_settings(command: str, config: PlanConfig, backends: tuple[BackendAxes, 
         return Settings(command, data, axes, Scheme(seed=config.seed), threads=threads, save_index=config.save_index)
     assert isinstance(config, SweepConfig)
     scheme, score = Scheme(**asdict(config.cv), seed=config.seed), None if config.score == "auto" else config.score
-    return Settings(command, data, axes, scheme, score, config.select, threads)
+    return Settings(command, data, axes, scheme, score, config.select, threads, baselines=config.baselines)
 
 
 def thread_setting(config: CommandConfig) -> int | None:

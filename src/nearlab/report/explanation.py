@@ -39,9 +39,11 @@ def _draw(axes: Any, scene: Scene, explanation: Explanation, close: bool) -> Any
     dots = axes.scatter(*scene.points.T, c=shade(scene.targets), s=16, alpha=0.6, linewidths=0, **palette)
     axes.scatter(*near.T, c=shade(scene.targets[scene.neighbors]), s=70 if close else 30, edgecolors="black", **palette)
     axes.scatter(*scene.query, marker="*", s=200, color="black", edgecolors="white", zorder=5)
-    for point, row in zip(near[: _ANNOTATED * close], explanation.neighbors["row"], strict=False):
+    for point, row in zip(
+        near[: _ANNOTATED * close], explanation.neighbors.get("id", explanation.neighbors["row"]), strict=False
+    ):
         axes.plot(*np.transpose([scene.query, point]), color="#555", linewidth=0.6, zorder=1)
-        axes.annotate(f"{row}", point, (6, 6), textcoords="offset points", fontsize=9)
+        axes.annotate(short(row, 16), point, (6, 6), textcoords="offset points", fontsize=9)
     if (field := scene.field) is not None:
         extent = field.x[0], field.x[-1], field.y[0], field.y[-1]
         axes.imshow(shade(field.predictions), extent=extent, origin="lower", aspect="auto", alpha=0.2, **palette)
@@ -91,7 +93,7 @@ def plot_explanation(explanation: Explanation, path: str | PathLike[str] | None 
         keys = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in [*COLOURS, _OTHER][: len(labels)]]
         keys += [Line2D([], [], marker=mark, linestyle="", color="black", fillstyle="none") for mark in "o*"]
         keys += [Line2D([], [], color="black", linestyle="--")] * (scene.field is not None)
-        labels += ["neighbour, with its row", "query", "K-th distance"]
+        labels += [f"neighbour, with its {'id' if 'id' in explanation.neighbors else 'row'}", "query", "K-th distance"]
         figure.legend(keys, labels[: len(keys)], loc="outside lower center", ncols=6)
         figure.suptitle(
             f"Predicted: {short(explanation.prediction_text, 50)} (K = {explanation.k})\n{scene.caveat}".strip()

@@ -93,7 +93,7 @@ def score_by_k(record: Record) -> Figure:
 
 def effects(record: Record) -> Figure | None:
     """The best score that each value of each key allows."""
-    keys = [key for key in record.varied if not key.startswith("backend.")]
+    keys = [key for key in record.varied if not key.startswith("backend.") and key != "threshold"]
     if not keys:
         return None
     groups = [record.ranked.dropna(subset=key).drop_duplicates(key).head(12) for key in keys]
@@ -196,6 +196,43 @@ def residuals(record: Record) -> Figure | None:
     return figure
 
 
+def curves(record: Record) -> Figure | None:
+    if not (classes := record.summary.curves):
+        return None
+    figure = _canvas(3.6)
+    roc, precision, calibration = panels = figure.subplots(1, 3)
+    for own, colour in zip(classes, COLOURS, strict=False):
+        roc.plot(
+            [0, *own.false_alarm_rate], [0, *own.recall], color=colour, label=f"{short(own.label)} against the rest"
+        )
+        precision.step([0, *own.recall], [own.precision[0], *own.precision], color=colour)
+        precision.axhline(own.share, color=colour, linewidth=0.8, linestyle=":")
+        calibration.plot(own.stated, own.observed, "o-", color=colour, markersize=4)
+    roc.set(title="ROC", xlabel="false alarm rate", ylabel="recall")
+    precision.set(title="Precision and recall", xlabel="recall", ylabel="precision")
+    calibration.set(title="Calibration", xlabel="predicted probability", ylabel="observed share")
+    for axes in panels:
+        axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+        if axes is not precision:
+            axes.plot([0, 1], [0, 1], color="#999", linewidth=0.8, linestyle=":")
+    figure.legend(loc="outside lower center", ncols=3)
+    return figure
+
+
+def columns(record: Record) -> Figure | None:
+    if len(weights := record.summary.column_weights) < 2:
+        return None
+    figure = _canvas(0.8 + 0.22 * len(weights))
+    axes = figure.subplots()
+    axes.barh(
+        range(len(weights)), list(weights.values()), color=COLOURS[0], tick_label=[short(name, 40) for name in weights]
+    )
+    axes.set(xlabel="share of the distance between random rows", ylim=(len(weights) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.3g}%"))
+    axes.grid(axis="x")
+    return figure
+
+
 def ranking(comparison: Comparison) -> Figure:
     settings, gaps = comparison.ranking.head(_SETTINGS), comparison.gaps.head(_SETTINGS)
     named = gaps.shape[1] <= len(COLOURS)
@@ -215,6 +252,6 @@ def ranking(comparison: Comparison) -> Figure:
 def all_figures(record: Record) -> dict[str, bytes]:
     drawings: list[Any] = [recall_against_speed]
     if record.score:
-        drawings += [score_by_k, effects, confusion, residuals]
+        drawings += [score_by_k, effects, confusion, residuals, curves, columns]
     with styled():
         return {draw.__name__: as_png(figure) for draw in drawings if (figure := draw(record))}

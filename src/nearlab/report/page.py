@@ -45,7 +45,12 @@ def _write_page(folder: Path, template: str, images: dict[str, bytes], command: 
     import jinja2
 
     (folder / "figures").mkdir(exist_ok=True)
-    for name in ("recall_against_speed", "effects"):  # an earlier plan in this folder may have drawn them
+    for name in (
+        "recall_against_speed",
+        "effects",
+        "curves",
+        "columns",
+    ):  # an earlier plan in this folder may have drawn them
         (folder / "figures" / f"{name}.png").unlink(missing_ok=True)
     for name, image in images.items():
         with replacing(folder / "figures" / f"{name}.png") as file:
@@ -76,7 +81,7 @@ def write_report(record: Record, command: list[str]) -> None:
         command,
         title=record.data.name,
         record=record,
-        header=[record.score_name if name == "score" else name for name in columns],
+        header=[record.score_name if name == "score" else name.replace("_", " ") for name in columns],
         rows=record.ranked[columns].head(MOST_ROWS).to_numpy(object).tolist(),
         config=(record.path / "config.yaml").read_text(encoding="utf-8"),
     )

@@ -55,7 +55,7 @@ def show_run(console: Console, record: Record) -> None:
     if record.score:
         columns = [*record.varied, "k", "score", "score_se", *["recall"] * bool(record.summary.verdicts), "qps"]
         leaders = record.leaders
-        if len(leaders) > _ROWS and (setups := [key for key in record.varied if key != "weights"]):
+        if len(leaders) > _ROWS and (setups := [key for key in record.varied if key not in ("weights", "threshold")]):
             leaders = leaders.drop_duplicates(setups)
         rows = leaders.groupby("backend").head(max(2, -(-_ROWS // leaders["backend"].nunique())))
     else:
@@ -111,7 +111,7 @@ def show_explanation(console: Console, explanation: Explanation) -> None:
     _table(
         console,
         list(shown.columns),
-        ([row, distance, weight, str(label)] for row, distance, weight, label in shown.to_numpy(object)),
+        ([*cells, str(label)] for *cells, label in shown.to_numpy(object)),
     )
-    for line in explanation.remarks():
+    for line in (*explanation.remarks(), *explanation.reasons()):
         say(console, line)

@@ -85,6 +85,10 @@ def context(record: Record) -> list[str]:
     if reason := summary.score_reason:
         weighted = ", with balanced class weights" * (best.get("class_weight") == "balanced")
         lines.append(f"Chosen by {record.score_name}{weighted}, since {reason}.")
+    if best.get("threshold") is not None:
+        lines.append(f"It predicts {summary.classes[1].label} from a probability of {best['threshold']:g}.")
+    if record.score == "average_precision" and len(summary.classes) == 2:
+        lines.append(f"The average precision is that of {summary.classes[1].label}.")
     if len(record.table) > 1 and best["score_corrected"] is not None:
         lines.append(
             f"Corrected for choosing a winner ({summary.correction}), expect {number(best['score_corrected'])}."
@@ -108,7 +112,31 @@ def context(record: Record) -> list[str]:
             if len(good) > 1
             else "No other K comes within one standard error."
         )
-    return lines + backend_verdicts(record)
+    return lines + _rivals(record) + _weighed_columns(record) + backend_verdicts(record)
+
+
+def _rivals(record: Record) -> list[str]:
+    if not (rivals := record.summary.rivals):
+        return []
+    limits = f" (held to {', '.join(rivals[0].limits)})" * bool(rivals[0].limits)
+    scores = " and ".join(f"{rival.name} {number(rival.score)}" for rival in rivals)
+    verdict = "" if any(rival.is_clearly_better for rival in rivals) else " KNN is not clearly behind."
+    return [f"For comparison, on the same folds{limits}: {scores}.{verdict}"]
+
+
+def _weighed_columns(record: Record) -> list[str]:
+    weights = list(record.summary.column_weights.items())
+    listed = ", ".join(f"{name} {share:.0%}" for name, share in weights[:5] if share >= 0.005)
+    return [f"The distance weighs most: {listed}."] if len(weights) > 1 and listed else []
+
+
+def _clearly_better(record: Record) -> list[str]:
+    return [
+        f"{rival.name.capitalize()} did clearly better than KNN here: by {number(rival.lead)} ± "
+        f"{number(rival.lead_se)} in {record.score_name}."
+        for rival in record.summary.rivals
+        if rival.is_clearly_better
+    ]
 
 
 def _verdict(record: Record, subject: str, speed: str, verdict: Verdict) -> str:
@@ -204,7 +232,9 @@ def _missed_recalls(record: Record) -> list[str]:
 
 def cautions(record: Record) -> list[str]:
     summary = record.summary
-    lines = _no_better_than_guessing(record) + _missed_classes(record) + _missed_recalls(record)
+    lines = (
+        _no_better_than_guessing(record) + _clearly_better(record) + _missed_classes(record) + _missed_recalls(record)
+    )
     if (twins := summary.duplicates) and twins.rows:
         line = f"Rows that repeat another row's features: {twins.rows:,}."
         if twins.twinned and twins.score_without is not None:

@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearlab.evaluation import LEFT_OUT, SCORES, Plan, Ranking, baseline, corrected_score, model_for, score_on
+from nearlab.evaluation import (
+    LEFT_OUT,
+    SCORES,
+    Plan,
+    Ranking,
+    baseline,
+    corrected_score,
+    fit_winner,
+    model_for,
+    score_on,
+)
 from nearlab.models import KNNModel
-from nearlab.runs import diagnostics
+from nearlab.runs import diagnostics, standing
 from nearlab.runs.problem import Problem
 from nearlab.runs.records import ColumnRole, DataSummary, Summary, Validation
 from nearlab.runs.results import Results
@@ -20,6 +30,7 @@ from nearlab.search import NeighborIndex
 from nearlab.tables import CATEGORY
 
 RECOMMENDED_RECALL = 0.95
+_WEIGHED_COLUMNS = 20
 
 
 def describe_problem(problem: Problem) -> DataSummary:
@@ -66,19 +77,23 @@ def conclude_search(results: Results, plan: Plan, work: StoredWork, settings: Se
     return best, Summary(describe_problem(work.problem), results.keys, plan.skipped, python, found, floor, index=saved)
 
 
-def _save_model(ranking: Ranking, winner: int, work: StoredWork, settings: Settings) -> tuple[str, dict[str, float]]:
-    """Returns the line of Python that builds it, and its scores on the held-out file."""
+def _save_model(
+    ranking: Ranking, winner: int, work: StoredWork, settings: Settings
+) -> tuple[KNNModel, str, dict[str, float]]:
+    """Returns it, the line of Python that builds it, and its scores on the held-out file."""
     problem, data, schema = work.problem, settings.data, work.problem.dataset.schema
     columns, used = (schema.columns, schema.used) if schema else ((), ())
-    chose_columns = data.features or data.drop or data.group or data.weight or any(c.role == LEFT_OUT for c in columns)
+    chose_columns = (
+        data.features or data.drop or data.group or data.weight or data.id or any(c.role == LEFT_OUT for c in columns)
+    )
     features = [column.name for column in used] if schema and chose_columns else None
     model = model_for(ranking, winner, problem.dataset.classes is not None, features)
     python = as_python(model)
     if data.categorical and (coded := [column.name for column in used if column.role == CATEGORY]):
         python += f"  # fit on X.astype({dict.fromkeys(coded, 'category')})"
-    model.fit_dataset(problem.dataset).save(work.folder.path / "model.nearlab")
+    fit_winner(model, ranking, winner, problem.dataset, problem.folds).save(work.folder.path / "model.nearlab")
     if not (held_out := problem.held_out):
-        return python, {}
+        return model, python, {}
     (votes,) = model.vote(model.retriever_.transform(held_out.matrix), shares=True)
     figures = {
         "score_test": score_on(held_out, votes, ranking.score),
@@ -86,14 +101,14 @@ def _save_model(ranking: Ranking, winner: int, work: StoredWork, settings: Setti
     }
     if np.isnan(figures["score_test"]) and held_out.classes:  # as ROC AUC is, on one class
         figures["accuracy_test"] = score_on(held_out, votes, SCORES["accuracy"])
-    return python, figures
+    return model, python, figures
 
 
 def conclude_sweep(
     ranking: Ranking, results: Results, plan: Plan, work: StoredWork, settings: Settings
 ) -> tuple[pd.Series, Summary]:
     problem, winner, score = work.problem, ranking.winner(settings.select), ranking.score
-    python, held_out = _save_model(ranking, winner, work, settings)
+    model, python, held_out = _save_model(ranking, winner, work, settings)
     corrected = corrected_score(
         ranking, problem.dataset, problem.scheme, problem.folds, problem.groups, settings.select
     )
@@ -112,6 +127,9 @@ def conclude_sweep(
         equally_good_k=ranking.equally_good_ks(),
         duplicates=diagnostics.twins(predictions, problem, score),
         telltale_columns=diagnostics.telltale_columns(problem),
+        rivals=standing.rivals(ranking, winner, corrected.score, problem) if settings.baselines else [],
+        curves=standing.curves(ranking, winner, problem) if problem.dataset.classes else [],
+        column_weights=dict(list(model.column_weights_.items())[:_WEIGHED_COLUMNS]),
     )
     if problem.dataset.classes:
         summary = diagnostics.with_classes(summary, ranking, winner, results, predictions, work)

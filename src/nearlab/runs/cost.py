@@ -23,6 +23,7 @@ def estimate_seconds(unit: Unit, problem: Problem) -> float:
     queries = sum((n_test + 6000) * (0.05 / max(1 - target, 0.001)) ** 0.5 if target else n_test for target in targets)
     seconds = index.rough_seconds(n_train, width, int(queries), first.ks[-1])
     seconds += n_train * width * 4e-9 * (first.setup.space.recipe != Recipe())
+    seconds += min(n_train, 3000) * (width + 200) * 3e-7 * first.setup.space.recipe.is_supervised
     seconds += sum(n_test * len(search) * bool(search.rules) * 1.5e-7 + 0.02 for search in unit.searches)
     return seconds / thread_count()
 

@@ -34,7 +34,11 @@ def _with_stated_metric(axes: Axes, stated: str | None) -> Axes:
 def plan_run(settings: Settings, problem: Problem) -> Plan:
     check_choice("select", settings.select, SELECTIONS)
     axes, dataset, skipped = _with_stated_metric(settings.axes, problem.metric), problem.dataset, []
-    scoring = None if problem.target is None else choose_scoring(dataset, settings.score, axes.class_weight)
+    scoring = (
+        None
+        if problem.target is None
+        else choose_scoring(dataset, settings.score, axes.class_weight, "score", axes.tunes_threshold)
+    )
     if scoring is None:
         axes = replace(axes, backend=tuple(map(_with_curve, axes.backend)))
     if "select" in axes.reduce and (problem.folds[0].leave_one_out or scoring is None):

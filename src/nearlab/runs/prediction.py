@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
-from nearlab.models import Explanation, KNNModel, explain
+from nearlab.models import Explanation, KNNModel, explain, half_widths
 from nearlab.tables import WORKBOOK, NewRows, Source, check_sheet_size, write_frames
 from nearlab.typing import Array
 
 _CELLS_AT_ONCE = 2**23
+_USUAL_COVERAGE, _FEWEST_ERRORS = 0.9, 9
 
 
 def _pieces(model: KNNModel, rows: NewRows) -> Iterator[Source]:
@@ -21,13 +22,15 @@ def _pieces(model: KNNModel, rows: NewRows) -> Iterator[Source]:
     return rows.pieces(max(1, _CELLS_AT_ONCE // (dataset.matrix.shape[1] + n_classes + 4 * model.depth_)))
 
 
-def _with_predictions(model: KNNModel, given: pd.DataFrame, matrix: Array) -> pd.DataFrame:
+def _with_predictions(model: KNNModel, given: pd.DataFrame, matrix: Array, widths: Array | None) -> pd.DataFrame:
     classes = model.dataset_.classes
     votes = model.vote(model.retriever_.transform(matrix), shares=classes is not None)
     predicted = model.decode(votes).reshape(len(given), -1)
     added: dict[str, Any] = {}
     for output, values in enumerate(predicted.T):
-        added["prediction" if len(votes) == 1 else f"prediction_{output}"] = values
+        added[name := "prediction" if len(votes) == 1 else f"prediction_{output}"] = values
+        if widths is not None:
+            added |= {f"{name}_low": values - widths[output], f"{name}_high": values + widths[output]}
     if classes and len(classes) == 1:
         shares = votes[0].dense(len(classes[0]))
         added |= {f"probability_{label}": column for label, column in zip(classes[0].tolist(), shares.T, strict=True)}
@@ -38,15 +41,27 @@ def _with_predictions(model: KNNModel, given: pd.DataFrame, matrix: Array) -> pd
     return pd.concat([given, pd.DataFrame(added, given.index)], axis=1)
 
 
-def write_predictions(model: KNNModel, rows: NewRows, file: BinaryIO, ending: str) -> int:
+def _half_widths(model: KNNModel, coverage: float | None) -> Array | None:
+    """Unless a coverage is asked for, a model of too few rows to show the usual one gives no intervals."""
+    if model.dataset_.classes and coverage is not None:
+        raise InputError("coverage applies only to a regression, and this model predicts classes.")
+    if model.dataset_.classes or (
+        coverage is None and (model.index_.n_rows_ < 2 or len(model.lesson()) < _FEWEST_ERRORS)
+    ):
+        return None
+    return half_widths(model.lesson(), _USUAL_COVERAGE if coverage is None else coverage)
+
+
+def write_predictions(model: KNNModel, rows: NewRows, file: BinaryIO, ending: str, coverage: float | None) -> int:
     """Write the file's rows, in order, with their predictions. Returns how many."""
+    widths = _half_widths(model, coverage)
     if ending == WORKBOOK:
         check_sheet_size(rows.count())
 
     def predicted(piece: Source) -> pd.DataFrame:
         matrix = rows.match.encode(piece)
         given = rows.with_numbers(piece, matrix) if ending == WORKBOOK else rows.as_given(piece)
-        return _with_predictions(model, given, rows.match.completed(matrix))
+        return _with_predictions(model, given, rows.match.completed(matrix), widths)
 
     return write_frames(file, ending, map(predicted, _pieces(model, rows)))
 

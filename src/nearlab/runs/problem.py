@@ -87,7 +87,16 @@ def twin_numbers(matrix: Array) -> Array:
 
 def _dataset(rows: Rows) -> Dataset:
     weights = check_weights(rows.weights, len(rows.matrix), "data.weight")
-    return Dataset(rows.matrix, rows.schema, rows.targets, rows.classes, weights, rows.source_rows, origin=rows.origin)
+    return Dataset(
+        rows.matrix,
+        rows.schema,
+        rows.targets,
+        rows.classes,
+        weights,
+        rows.source_rows,
+        origin=rows.origin,
+        ids=rows.ids,
+    )
 
 
 def _labelled(data: DataSettings) -> Problem:

@@ -99,6 +99,29 @@ class Twins:
 
 
 @dataclass(frozen=True)
+class Rival:
+    name: str
+    score: float
+    lead: float  # over KNN's corrected score on the same folds; positive is better
+    lead_se: float
+    is_clearly_better: bool
+    limits: list[str]  # to which its cost was held
+
+
+@dataclass(frozen=True)
+class ClassCurves:
+    """One class against the rest, over the thresholds; and its calibration."""
+
+    label: Any
+    share: float
+    false_alarm_rate: list[float]
+    recall: list[float]
+    precision: list[float]
+    stated: list[float]
+    observed: list[float]
+
+
+@dataclass(frozen=True)
 class SavedIndex:
     k: int
     file: str | None = None
@@ -129,6 +152,9 @@ class Summary:
     residuals: Residuals | None = None
     cut_short: list[str] = field(default_factory=list)  # points of recall curves that were not tried
     index: SavedIndex | None = None
+    rivals: list[Rival] = field(default_factory=list)
+    curves: list[ClassCurves] = field(default_factory=list)
+    column_weights: dict[str, float] = field(default_factory=dict)  # the largest shares of the distance
 
 
 @dataclass(frozen=True)

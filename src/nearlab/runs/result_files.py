@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nearlab.files import PARTIAL
 
-_FIGURES = ("score_by_k", "effects", "confusion", "residuals", "recall_against_speed", "ranking")
+_FIGURES = ("score_by_k", "effects", "confusion", "residuals", "recall_against_speed", "ranking", "curves", "columns")
 # Every name that a run may replace or delete, besides run.json and its units.
 RESULT_FILES = (
     *("results.csv", "folds.csv", "ranking.csv", "best.json", "summary.json", "failures.json"),

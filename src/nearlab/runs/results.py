@@ -45,7 +45,7 @@ def _settings(search: Search) -> dict[str, Any]:
     setup, rules, each = search.setup, search.rules, len(search.ks)
     recipe, metric, p = setup.space
     columns = {"backend": setup.backend, "metric": metric, "scaling": recipe.scaling}
-    voting = ("weights", "ties", "class_weight", "epsilon", "sigma") if rules else ()
+    voting = ("weights", "ties", "class_weight", "epsilon", "sigma", "threshold") if rules else ()
     by_rule = {name: np.repeat([getattr(rule, name) for rule in rules], each) for name in voting}
     others = {"p": p, "reduce": recipe.reduce, "reduce.dims": recipe.dims}
     parameters = {

@@ -16,3 +16,4 @@ class Settings:
     select: str = "best"
     threads: int | None = None
     save_index: bool = True  # only without labels
+    baselines: bool = True  # only with them

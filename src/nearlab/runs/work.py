@@ -16,7 +16,7 @@ import numpy as np
 from numba.core import event
 
 from nearlab.errors import InputError
-from nearlab.evaluation import Search, Trial, Unit
+from nearlab.evaluation import CrossFittedTrial, Search, Trial, Unit, new_trial
 from nearlab.models import NeighborTable, Rule
 from nearlab.runs.problem import Problem
 from nearlab.search import ExactIndex, FoundPoints, NeighborIndex, keeping, replay, thread_count, thread_limit
@@ -105,13 +105,16 @@ def _search(trial: Trial, search: Search, problem: Problem, fold: int) -> Result
     index, queries = trial.retriever.index, trial.queries
     depth, start = search.ks[-1], time.perf_counter()
     asked, refilled = depth + (trial.own_rows is not None), index.n_refilled_
-    index.set_params(**dict(search.parameters)).prepare(asked, len(queries))
+    for each in trial.indexes:
+        each.set_params(**dict(search.parameters)).prepare(asked, len(queries))
     build_seconds = trial.fit_seconds + time.perf_counter() - start
     kept: list[FoundPoints] = []
 
     def look() -> Any:
         if not search.rules:
             return trial.distances(depth)
+        if isinstance(trial, CrossFittedTrial):  # its neighbours are points of several indexes, and are not kept
+            return trial.search(depth, search.rules)
         kept.clear()
         blocks = trial.neighborhoods(depth, search.rules)
         return trial.tabulate(
@@ -171,7 +174,7 @@ def perform(problem: Problem, unit: Unit, threads: int | None = None) -> Outcome
                 index = first.setup.index(first.parameters)
                 compiling: list[float] = []  # of kernels that only a large index uses
                 with event.install_timer("numba:compile", compiling.append):
-                    trial = Trial(*problem.split(unit.fold), recipe, index, Rule(), problem.tuning_queries)
+                    trial = new_trial(*problem.split(unit.fold), recipe, index, Rule(), problem.tuning_queries)
                 trial.fit_seconds = max(trial.fit_seconds - sum(compiling), 0.0)
                 return list(_search_all(trial, unit, problem))
     except Exception as error:  # one setup must not take the others with it
