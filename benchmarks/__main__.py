@@ -39,6 +39,7 @@ def main() -> int:
     parser.add_argument("--portable", action="store_true", help="hold every contender to AVX2")
     parser.add_argument("--checks", action="store_true", help="measure memory and Fashion-MNIST accuracy instead")
     parser.add_argument("--curves", type=Path, help="draw recall against speed to this picture instead")
+    parser.add_argument("--accuracy", action="store_true", help="score the default run against other models instead")
     options = parser.parse_args()
     if "NEARLAB_BENCHMARK" not in os.environ:  # the libraries read their settings when they load
         command = [sys.executable, "-m", "benchmarks", *sys.argv[1:]]
@@ -46,6 +47,9 @@ def main() -> int:
 
     if options.checks:
         import_module("benchmarks.estimators").checks(options.data)
+        return 0
+    if options.accuracy:
+        import_module("benchmarks.accuracy").main(options.data, options.only)
         return 0
     if options.curves:
         import_module("benchmarks.curves").main(options.data, options.only or "glosses|fashion", options.curves)
