@@ -13,9 +13,10 @@ from sklearn.preprocessing import StandardScaler
 
 from nearlab import KNNClassifierCV, KNNRegressorCV
 
-TUNED_ON = ("ames", "attrition", "concrete", "credit_data", "lending_club", "mlc_churn", "wa_churn")
-OTHERS = ("letter", "cells", "hpc_data", "Sacramento", "stackoverflow", "DNA", "Satellite", "Vehicle")
-TARGETS = {"letter": "lettr"}  # elsewhere, the last column
+TUNED_ON = ("ames", "attrition", "concrete", "credit_data", "lending_club", "mlc_churn", "wa_churn", "letter")
+TUNED_ON += ("cells", "hpc_data", "Sacramento", "stackoverflow", "DNA", "Satellite", "Vehicle")
+OTHERS = ("biomass", "car_prices", "two_class_dat", "PimaIndiansDiabetes", "Soybean", "Vowel")
+TARGETS = {"letter": "lettr", "Soybean": "Class"}  # elsewhere, the last column
 FOLDS, ENOUGH_TESTED = 4, 2400
 
 
@@ -33,9 +34,12 @@ def scores_on(table: pd.DataFrame, target: str) -> tuple[str, pd.Series, list[st
     classifies = y.dtype.kind not in "fi"
     name = "r2" if not classifies else "roc_auc" if y.nunique() == 2 else "accuracy"
     score, encoded, found, scalings = get_scorer(name), pd.get_dummies(X, dtype=float), [], []
-    splits = list((StratifiedKFold if classifies else KFold)(FOLDS, shuffle=True, random_state=1).split(X, y))
+    splitter = StratifiedKFold if classifies else KFold
+    splits = list(splitter(FOLDS, shuffle=True, random_state=1).split(X, y))
     for train, test in splits[: -(-ENOUGH_TESTED * FOLDS // len(X))]:
-        ours = (KNNClassifierCV if classifies else KNNRegressorCV)().fit(X.iloc[train], y.iloc[train])
+        # The command's folds. Where one of several classes is rare it would choose by another score than is judged.
+        settings = {"cv": splitter(5, shuffle=True, random_state=0), "scoring": name if name == "accuracy" else None}
+        ours = (KNNClassifierCV if classifies else KNNRegressorCV)(**settings).fit(X.iloc[train], y.iloc[train])
         filled = encoded.fillna(encoded.iloc[train].median())
         rows = StandardScaler().fit(filled.iloc[train]).transform(filled)
         theirs = {label: model.fit(rows[train], y.iloc[train]) for label, model in others(classifies).items()}
@@ -52,7 +56,7 @@ def main(folder: Path, only: str) -> None:
         if re.search(only, name) and (path := folder / f"{name}.csv").exists():
             table = pd.read_csv(path, keep_default_na=False, na_values=["", "NA"])
             score, means, scalings = scores_on(table, TARGETS.get(name, table.columns[-1]))
-            gap, label = means.iloc[1:].max() - means["nearlab"], name + "*" * (name in TUNED_ON)
+            gap, label = means.iloc[1:].max() - means["nearlab"], name + "*" * (name in OTHERS)
             cells = [label, score, f"{gap:+.3f}", *(f"{mean:.3f}" for mean in means), ", ".join(scalings)]
             lines[f"| {' | '.join(cells)} |"] = gap
     print("| Table | Score | Gap | nearlab | Forest | Boosted | Linear | Scaling chosen |")

@@ -43,7 +43,7 @@ def test_it_finds_the_columns_that_matter_and_is_saved(scaling, metric, tmp_path
 
 @LEARNED
 def test_a_seed_repeats_it_whatever_the_order_of_the_rows(scaling, metric):
-    X, y = table(3300)
+    X, y = table(4700)
     order, labels = np.random.default_rng(0).permutation(len(X)), y > 1
 
     def distances(rows, **settings):

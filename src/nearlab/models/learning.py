@@ -10,10 +10,16 @@ from nearlab.typing import Array
 
 _MOST_TARGETS, _MOST_ENCODINGS = 16, 4  # columns for the target, and for each category
 _TREES, _LEAF, _MOST_TRIED = 40, 5, 24  # the last is of the columns, at each split
+_ROWS_PER_LEAF_ROW = 500  # a small sample needs small leaves
 _PRIOR_ROWS, _ENCODING_FOLDS = 10, 5
-_IMPORTANCE_POWER, _MOST_WEIGHTED = 0.75, 256
-_KERNEL_ROWS, _BANDWIDTH, _RIDGE = 1500, 2.0, 0.1  # the second in median distances
-_GRADIENT_POWER, _MOST_INPUTS, _MOST_DIRECTIONS = 0.4, 1024, 128
+_IMPORTANCE_POWER, _MOST_WEIGHTED = 0.7, 256
+_KERNEL_ROWS, _BANDWIDTH, _RIDGE = 1500, 2.0, 0.05  # the second in median distances
+_GRADIENT_POWER, _MOST_INPUTS, _MOST_DIRECTIONS = 0.45, 1024, 128
+_EVENING_POWER, _LEAST_VARIANCE = (
+    -0.15,
+    0.05,
+)  # of the principal variances; the second is added, as a share of their mean
+_SEVERAL_KERNELS_UP_TO = 1000  # columns times targets
 
 
 def target_matrix(targets: Array, seed: int) -> Array:
@@ -44,7 +50,7 @@ def _importances(inputs: Array, targets: Array, seed: int, threads: int) -> Arra
     from sklearn import config_context
     from sklearn.tree import ExtraTreeRegressor
 
-    tried, leaf = min(-(-inputs.shape[1] // 2), _MOST_TRIED), min(_LEAF, max(len(inputs) // 10, 1))
+    tried, leaf = min(-(-inputs.shape[1] // 2), _MOST_TRIED), min(_LEAF, 1 + len(inputs) // _ROWS_PER_LEAF_ROW)
     inputs, seeds = np.asfortranarray(inputs, np.float32), np.random.default_rng(seed).integers(2**31, size=_TREES)
 
     def grow(start: int, stop: int) -> list[Array]:
@@ -113,12 +119,19 @@ def _gradient_products(rows: Array, targets: Array) -> Array:
 @serial_blas()
 def gradient_map(encoded: Array, targets: Array) -> Array:
     """It stretches the directions in which the target changes: one round of Radhakrishnan et al.'s (2024) method."""
-    rows, targets = encoded[:_KERNEL_ROWS] - encoded[:_KERNEL_ROWS].mean(axis=0), targets[:_KERNEL_ROWS]
+    n_rows = len(encoded) if encoded.shape[1] * targets.shape[1] <= _SEVERAL_KERNELS_UP_TO else _KERNEL_ROWS
+    rows, targets = encoded[:n_rows] - encoded[:n_rows].mean(axis=0), targets[:n_rows]
     used = np.sort(np.argsort(-np.square(rows.T @ targets).sum(axis=1), kind="stable")[:_MOST_INPUTS])
+    rows, n_kernels = rows[:, used], -(-len(rows) // _KERNEL_ROWS)
+    variances, axes = np.linalg.eigh(rows.T @ rows)  # partly evened out, or correlated columns would hide the others
+    axes *= (np.maximum(variances, 0) / (variances.mean() or 1) + _LEAST_VARIANCE) ** _EVENING_POWER
+    parts = zip(
+        np.array_split((rows @ axes).astype(np.float32), n_kernels), np.array_split(targets, n_kernels), strict=True
+    )
     strengths, directions = np.linalg.eigh(
-        _gradient_products(rows[:, used].astype(np.float32), targets - targets.mean(axis=0))
+        sum(_gradient_products(own, part - part.mean(axis=0)) for own, part in parts)
     )
     strengths = np.maximum(strengths / strengths[-1], 0) if strengths[-1] > 0 else np.ones(len(used))
     mapping = np.zeros((encoded.shape[1], min(len(used), _MOST_DIRECTIONS)))
-    mapping[used] = (directions * strengths**_GRADIENT_POWER)[:, ::-1][:, :_MOST_DIRECTIONS]
+    mapping[used] = axes @ (directions * strengths**_GRADIENT_POWER)[:, ::-1][:, :_MOST_DIRECTIONS]
     return mapping

@@ -23,7 +23,7 @@ REDUCTIONS = ("none", "pca", "select")
 MOST_LEVELS = 500  # of one column; rarer categories are encoded like unseen ones
 _EMPTY_LEVEL = -2.0  # an empty category cell is a level of its own
 _BLOCK_CELLS = 2**16
-_RANKED_ROWS, _TAUGHT_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLED = 20_000, 3000, 2**21, 500
+_RANKED_ROWS, _TAUGHT_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLED = 20_000, 4500, 2**21, 500
 _LEVEL_BESIDE_RANKS = 0.25  # two categories are then as far apart as the two values of an even boolean
 _MOST_DEVIATIONS = 4
 
