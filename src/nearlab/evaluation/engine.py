@@ -15,7 +15,7 @@ from nearlab.evaluation.plan import Plan, Search, Unit, units_of
 from nearlab.evaluation.scores import SCORES, Score
 from nearlab.evaluation.selection import choose, equally_good, fold_error, fold_mean, resampled_error
 from nearlab.evaluation.trial import Scored, Trial, new_trial
-from nearlab.models import MOST_TESTED, Dataset, Rule
+from nearlab.models import MOST_TESTED, Dataset, Rule, without_repeats
 from nearlab.typing import Array
 
 
@@ -147,17 +147,16 @@ class InMemory:
 
 
 def out_of_fold_errors(search: Search, rule: Rule, k: int, dataset: Dataset, folds: Sequence[Fold]) -> Array:
-    """(rows, outputs) in regression, from as many folds as it takes to have enough."""
-    errors: list[Array] = []
-    for fold in folds:
-        if sum(map(len, errors)) < MOST_TESTED:
+    """Each row's errors and its weight, from as many folds as give enough. In time order, the last tell the most."""
+    errors, dataset = [np.empty((0, dataset.targets.shape[1] + 1))], without_repeats(dataset)
+    for fold in folds[::-1]:
+        if sum(map(len, errors)) < MOST_TESTED and (depth := min(k, fold.deepest(dataset))) > 0:
             trial = new_trial(
                 *fold.apply(dataset), search.setup.space.recipe, search.setup.index(search.parameters), rule
             )
-            outputs = trial.predictions(trial.search(k, [rule])[rule.ties], rule, np.array([k]), shares=False)
-            errors.append(
-                np.column_stack([own.truth - own.predicted[0] for own in outputs])[trial.test.row_weights > 0]
-            )
+            outputs = trial.predictions(trial.search(depth, [rule])[rule.ties], rule, np.array([depth]), shares=False)
+            weights = trial.test.row_weights
+            errors.append(np.column_stack([*(own.truth - own.predicted[0] for own in outputs), weights])[weights > 0])
     return np.concatenate(errors)
 
 

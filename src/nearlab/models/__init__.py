@@ -9,7 +9,7 @@ from nearlab.models.preprocessing import MOST_LEVELS, SCALINGS, SUITED_METRICS, 
 from nearlab.models.retriever import Retriever, encoded_width, own_rows_among, preprocess, voting_rows
 from nearlab.models.scene import Scene, make_scene
 from nearlab.models.trust import UntrustedBackendError
-from nearlab.models.unseen import MOST_TESTED, half_widths, label_free_parts
+from nearlab.models.unseen import MOST_TESTED, half_widths, label_free_parts, without_repeats
 from nearlab.models.vote_kernels import NeighborTable
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import TIES, WEIGHTINGS, Rule, check_two_classes
@@ -51,4 +51,5 @@ __all__ = [
     "resolve_k",
     "store_parameters",
     "voting_rows",
+    "without_repeats",
 ]

@@ -16,7 +16,7 @@ from nearlab.models.growth import joined, with_named_classes
 from nearlab.models.inputs import read_dataset, with_targets
 from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, own_rows_among, voting_rows
-from nearlab.models.unseen import best_threshold, predictions_from_others
+from nearlab.models.unseen import best_threshold, predictions_from_others, without_repeats
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule, check_two_classes
 from nearlab.names import as_pandas
@@ -63,20 +63,20 @@ class Predictor(MultiOutputMixin, NeighborsBase):
         return repr((self.n_neighbors_, self.untuned_rule))
 
     def lesson(self) -> Array:
-        """Out-of-fold errors, (rows, outputs); or for two classes, the best threshold. Found when first needed."""
+        """Out-of-fold errors with their weights; or for two classes, the best threshold. Found when first needed."""
         if (known := self.known_lesson) is not None:
             return known
-        dataset = self.dataset_ if self.kept_rows_ is None else self.dataset_.take(self.kept_rows_)
+        dataset = self.dataset_ if self.dataset_.classes else without_repeats(self.dataset_)
+        dataset = dataset if (kept := voting_rows(dataset, self.untuned_rule)) is None else dataset.take(kept)
         index = ExactIndex(
             self.index_.metric, self.index_.p, n_jobs=self.n_jobs, metric_params=self.index_.metric_params
         )
         rows, predicted = predictions_from_others(dataset, self._recipe, index, self.untuned_rule, self.n_neighbors_)
         truth, weights = dataset.targets[rows], dataset.row_weights[rows]
-        found = (
-            np.array([best_threshold(predicted[:, 0], truth[:, 0] == 1, weights)])
-            if dataset.classes
-            else truth - predicted
-        )
+        if dataset.classes:
+            found = np.array([best_threshold(predicted[:, 0], truth[:, 0] == 1, weights)])
+        else:
+            found = np.column_stack([truth - predicted, weights])
         self.keep_lesson(found)
         return found
 

@@ -1,8 +1,9 @@
 """What a model learns from predicting its own rows as if it had not seen them: its errors, and a threshold."""
 
-import math
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from nearlab.errors import InputError, check_number
 from nearlab.models.dataset import Dataset
@@ -10,7 +11,7 @@ from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, preprocess
 from nearlab.models.sampling import sample_rows
 from nearlab.models.weighting import Rule
-from nearlab.search import NeighborIndex
+from nearlab.search import NeighborIndex, row_hashes
 from nearlab.typing import Array
 
 MOST_TESTED = 4000
@@ -55,11 +56,22 @@ def best_threshold(probabilities: Array, is_second: Array, weights: Array) -> fl
     return float(values[gains.argmax() :][:2].mean())
 
 
-def half_widths(errors: Array, coverage: float) -> Array:
-    """For each output, the error that a new one exceeds with probability 1 − coverage: a conformal quantile."""
-    place = math.ceil((len(errors) + 1) * check_number("coverage", coverage, 0, 1, strict=True) - 1e-9)
-    if place > len(errors):
-        raise InputError(
-            f"The model's {len(errors):,} errors show a coverage of at most {len(errors) / (len(errors) + 1):.4g}."
-        )
-    return np.partition(np.abs(errors), place - 1, axis=0)[place - 1]
+def without_repeats(dataset: Dataset) -> Dataset:
+    """A row that repeats another, target and all, gets no weight. Each would predict the other without error."""
+    keys = row_hashes(dataset.matrix, 1), row_hashes(dataset.targets, 1), (dataset.row_weights > 0).astype(np.uint64)
+    repeats = pd.DataFrame(np.column_stack(keys)).duplicated()
+    return replace(dataset, weights=dataset.row_weights * ~repeats.to_numpy()) if repeats.any() else dataset
+
+
+def half_widths(lesson: Array, coverage: float) -> Array:
+    """The error of each output that a new one exceeds with probability 1 − coverage: a conformal quantile.
+
+    Each row of `lesson` has its errors, and last its weight.
+    """
+    coverage, n_rows = check_number("coverage", coverage, 0, 1, strict=True), len(lesson)
+    if (needed := (n_rows + 1) * coverage - 1e-9) > n_rows:
+        raise InputError(f"The model's {n_rows:,} errors show a coverage of at most {n_rows / (n_rows + 1):.4g}.")
+    errors, weights = np.abs(lesson[:, :-1]), lesson[:, -1] / lesson[:, -1].mean()
+    order = errors.argsort(axis=0)
+    places = (weights[order].cumsum(axis=0) < needed).sum(axis=0).clip(max=n_rows - 1)
+    return np.take_along_axis(errors, order, 0)[places, np.arange(len(places))]
