@@ -57,6 +57,26 @@ def test_intervals_cover_what_was_asked(model):
         model.predict_interval(rows[:1], 1)
 
 
+@pytest.mark.parametrize("model", [KNNRegressor(weights="distance"), KNNRegressorCV([9], scaling="none")])
+def test_repeated_rows_and_weights_do_not_shrink_the_intervals(model):
+    rng = np.random.default_rng(0)
+    rows, is_noisy = rng.normal(size=(5000, 2)), rng.random(5000) < 0.2
+    y, weights = rows[:, 0] + rng.normal(size=5000) * (1 + 3 * is_noisy), 1 + 9 * is_noisy
+    twice = np.tile(np.arange(1500), 2)
+    low, high = model.fit(rows[twice], y[twice], weights[twice]).predict_interval(rows[1500:])
+    assert np.average((low <= y[1500:]) & (y[1500:] <= high), weights=weights[1500:]) == pytest.approx(0.9, abs=0.04)
+
+
+def test_no_threshold_scores_the_same_wherever_it_is_listed():
+    tuned = (
+        KNNClassifierCV([15], threshold=each, scaling="none").fit(X[:500], Y[:500])
+        for each in ([0.1, None], [None, 0.1])
+    )
+    first, second = (each.cv_results_["mean_test_score"] for each in tuned)
+    assert first[[1, 0, 3, 2]].tolist() == second.tolist() != first.tolist()
+    assert KNNClassifierCV([15], threshold=0.3).fit(X[:500], Y[:500]).best_estimator_.class_weight is None
+
+
 @pytest.mark.parametrize("cv", ["loo", "group", "time", "kfold"])
 def test_on_random_labels_learned_distances_score_chance(nearlab, cv):
     """With so many columns and levels, a distance that had seen a row's label would nearly always get it right."""

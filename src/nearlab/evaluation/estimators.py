@@ -131,7 +131,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         check_choice("select", self.select, SELECTIONS)
         dataset = read_dataset(X, y, sample_weight, is_classifier(self), self.features, self.n_jobs)
         axes, features, self.time_column_ = self._axes(), self.features, None
-        scoring = choose_scoring(dataset, self.scoring, axes.class_weight, "scoring", axes.tunes_threshold)
+        scoring = choose_scoring(dataset, self.scoring, axes.class_weight, "scoring", axes.threshold)
         # One mapping says what errors cost. A plain score would undo it, by choosing a K at which it does least.
         costs = getattr(self, "class_weight", None)
         costs = costs if isinstance(costs, Mapping) and self.scoring is None else None
@@ -205,6 +205,10 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
         return self._winner.kneighbors_graph(X, n_neighbors, mode)
 
+    @property
+    def column_weights_(self) -> dict[str, float]:
+        return self._winner.column_weights_
+
     def explain(self, X: Any) -> Explanation:
         return self._winner.explain(X)
 
@@ -228,6 +232,7 @@ class KNNClassifierCV(ClassifierMixin, _KNNSearch):
         "brier"; by default it follows the balance of the classes.
         For regression "r2" (default), "rmse" or "mae". Losses are minimised.
     select : "best", or "one_se" for the largest K within one standard error of the best.
+    random_state : seeds the learned distances and the backends. The folds are those of `cv`.
 
     Attributes
     ----------
@@ -262,6 +267,10 @@ class KNNClassifierCV(ClassifierMixin, _KNNSearch):
         n_jobs: int | None = -1,
     ) -> None:
         store_parameters(self, locals())
+
+    @property
+    def threshold_(self) -> float | None:
+        return self._winner.threshold_
 
     def predict_proba(self, X: Any) -> Any:
         return self._winner.predict_proba(X)

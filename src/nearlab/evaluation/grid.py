@@ -61,10 +61,6 @@ class Axes:
     metric_params: dict[str, Any] | None = None
 
     @property
-    def tunes_threshold(self) -> bool:
-        return "auto" in self.threshold or len(self.threshold) > 1
-
-    @property
     def tunes_a_backend(self) -> bool:
         return any(each.kind.has_knob() and None in each.parameters.get("effort", (None,)) for each in self.backend)
 

@@ -101,7 +101,8 @@ class Search:
     def key(self) -> str:
         balances = (w if isinstance(w, str) else repr(w) for w in (rule.class_weight for rule in self.rules))
         rules = [[r.weights, r.ties, w, r.epsilon, r.sigma] for r, w in zip(self.rules, balances, strict=True)]
-        thresholds = [rule.threshold for rule in self.rules if rule.threshold is not None]
+        thresholds = [rule.threshold for rule in self.rules]
+        thresholds *= set(thresholds) != {None}
         return self._described(self.ks, rules + thresholds, self.scores[:1])
 
     @cached_property

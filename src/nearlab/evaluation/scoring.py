@@ -27,12 +27,12 @@ def choose_scoring(
     score: str | None,
     class_weights: tuple[Any, ...],
     key: str = "score",
-    tunes_threshold: bool = False,
+    thresholds: tuple[Any, ...] = (None,),
 ) -> Scoring:
     """Fill in a `score` of None, and `class_weights` that are empty."""
     if score is not None:
         score = find_score(score, CLASSIFICATION if dataset.classes else REGRESSION, key).name
-    if tunes_threshold and score and SCORES[score].needs_probabilities:
+    if ("auto" in thresholds or len(thresholds) > 1) and score and SCORES[score].needs_probabilities:
         raise InputError(f"No threshold changes {score}, so none can be tuned for it. Set {key} to mcc or f1_macro.")
     if not dataset.classes:
         if any(weights not in ("none", None) for weights in class_weights):
@@ -50,7 +50,7 @@ def choose_scoring(
     if not is_rare:
         reason = f"no class is rare: the smallest, {labels[rarest]!r}, has {_share(shares[rarest])} of the rows"
         return Scoring(score or "accuracy", class_weights or ("none",), "" if score else reason)
-    if tunes_threshold:  # which does what class weights would, and leaves the probabilities true
+    if thresholds != (None,):  # they do what class weights would, and are meant for true probabilities
         return Scoring(score or "balanced_accuracy", class_weights or ("none",), "" if score else rarity)
     # Ranking is measured with far less noise than a rare class's recall. But it cannot tell whether the class
     # is ever predicted, so it goes with the weights under which it is.

@@ -123,14 +123,14 @@ class Trial:
         scores = [SCORES[name] for name in names]
         shares = any(score.needs_probabilities for score in scores)
         found: list[Scored] = []
-        for _, alike in itertools.groupby(rules, lambda rule: replace(rule, threshold=None)):
+        for rule, alike in itertools.groupby(rules, lambda rule: replace(rule, threshold=None)):
             # Thresholds decide on the same votes. Rules come one after the other, so each is scored for all K first.
-            rule, *others = group = list(alike)
+            group = list(alike)
             step = max(1, _SHARES_AT_ONCE // int(tables[rule.ties][0].spans[:, 2].sum()))
             parts: list[list[Scored]] = [[] for _ in group]
             for start in range(0, len(ks), step):
                 some = np.array(ks[start : start + step])
-                outputs = self.predictions(tables[rule.ties], rule, some, shares or bool(others))
+                outputs = self.predictions(tables[rule.ties], rule, some, shares or group != [rule])
                 for own, each in zip(parts, group, strict=True):
                     decided = [replace(output, votes=output.votes.decided_at(each.threshold)) for output in outputs]
                     own.append(_scored(decided, scores, blocks, None if own is parts[0] else parts[0][-1]))

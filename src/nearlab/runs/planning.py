@@ -37,7 +37,7 @@ def plan_run(settings: Settings, problem: Problem) -> Plan:
     scoring = (
         None
         if problem.target is None
-        else choose_scoring(dataset, settings.score, axes.class_weight, "score", axes.tunes_threshold)
+        else choose_scoring(dataset, settings.score, axes.class_weight, "score", axes.threshold)
     )
     if scoring is None:
         axes = replace(axes, backend=tuple(map(_with_curve, axes.backend)))
