@@ -64,6 +64,15 @@ def test_it_copes_with_extreme_shapes(scaling, metric, n_rows, n_columns, n_clas
     assert not constant.predict(queries).any()
 
 
+@LEARNED
+def test_it_learns_from_a_dozen_classes_and_from_a_rare_amount(scaling, metric):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(1900, 3))).add_prefix("c")
+    rare = KNNRegressor(scaling=scaling, metric=metric).fit(X, 100.0 * (X["c0"].rank() > 1892))
+    assert rare.column_weights_["c0"] > 0.45
+    X["kind"] = y = np.array(list("abcdefghijkl"))[np.arange(1900) % 12]
+    assert KNNClassifier(scaling=scaling, metric=metric).fit(X[:800], y[:800]).score(X[800:], y[800:]) > 0.95
+
+
 @pytest.mark.parametrize("scaling", ["quantile", "relevance", "learned"])
 def test_bytes_are_scaled_as_numbers_are(scaling):
     X = np.random.default_rng(0).integers(0, 256, (60, 4)).astype(np.uint8)

@@ -22,6 +22,13 @@ _EVENING_POWER, _LEAST_VARIANCE = (
 _SEVERAL_KERNELS_UP_TO = 1000  # columns times targets
 
 
+def _mixed_down(columns: Array, most: int, seed: int) -> Array:
+    """Random mixtures keep something of every column."""
+    if columns.shape[1] <= most:
+        return columns
+    return np.einsum("ij,jk", columns, np.random.default_rng(seed).normal(size=(columns.shape[1], most)), order="C")
+
+
 def target_matrix(targets: Array, seed: int) -> Array:
     """Centred columns of like size: a quantity itself, or an indicator for each class. Many are mixed down to a few."""
     if targets.dtype.kind == "i":
@@ -31,11 +38,9 @@ def target_matrix(targets: Array, seed: int) -> Array:
         low, high = np.quantile(
             targets, [0.005, 0.995], axis=0, method="nearest"
         )  # an outlier must not be all to learn
+        low, high = np.where(high > low, [low, high], [targets.min(axis=0), targets.max(axis=0)])  # unless it is all
         columns = (np.clip(targets, low, high) - low) / np.where(high > low, high - low, 1)
-    if columns.shape[1] > _MOST_TARGETS:
-        columns = np.einsum(
-            "ij,jk", columns, np.random.default_rng(seed).normal(size=(columns.shape[1], _MOST_TARGETS))
-        )
+    columns = _mixed_down(columns, _MOST_TARGETS, seed)
     columns -= columns.mean(axis=0)
     return columns / (columns.std() or 1)
 
@@ -71,7 +76,7 @@ def relevance_map(encoded: Array, categories: Sequence[slice], targets: Array, s
         categories[0].start if categories else encoded.shape[1],
         np.arange(len(encoded)) % _ENCODING_FOLDS,
     )
-    inputs, own_targets = [encoded[:, :n_measures]], targets[:, :_MOST_ENCODINGS]
+    inputs, own_targets = [encoded[:, :n_measures]], _mixed_down(targets, _MOST_ENCODINGS, seed)
     outputs: list[tuple[slice, Array]] = [(slice(at, at + 1), np.ones(1)) for at in range(n_measures)]
     with serial_blas():
         for columns in categories:
