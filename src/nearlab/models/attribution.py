@@ -46,6 +46,6 @@ def cell_text(column: Column | None, value: Any) -> str:
     if column and column.role == DATE:
         return str(pd.Timestamp(value, unit="s").round("s")).removesuffix(" 00:00:00")
     if column and column.role == BOOLEAN:
-        return "yes" if value else "no"
-    number = f"{value:.10g}" if float(value).is_integer() else f"{value:.6g}"
+        return "true" if value else "false"
+    number = f"{value:.15g}" if value.itemsize == 8 else str(value).removesuffix(".0")
     return f"{number} {column.unit}" if column and column.unit else number

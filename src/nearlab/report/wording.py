@@ -121,7 +121,7 @@ def _rivals(record: Record) -> list[str]:
     limits = f" (held to {', '.join(rivals[0].limits)})" * bool(rivals[0].limits)
     scores = " and ".join(f"{rival.name} {number(rival.score)}" for rival in rivals)
     verdict = "" if any(rival.is_clearly_better for rival in rivals) else " KNN is not clearly behind."
-    return [f"For comparison, on the same folds{limits}: {scores}.{verdict}"]
+    return [f"For comparison{limits or ', on the same folds'}: {scores}.{verdict}"]
 
 
 def _weighed_columns(record: Record) -> list[str]:

@@ -21,7 +21,7 @@ def rivals(ranking: Ranking, winner: int, corrected: float, problem: Problem) ->
     own = own[:_MOST_FOLDS] + corrected - fold_mean(own)
     if folds[0].leave_one_out:
         folds = Scheme("kfold", min(_MOST_FOLDS, len(dataset)), seed=problem.scheme.seed).split(dataset)
-        limits = [f"{len(folds)} folds"]
+        limits = [f"{len(folds)} folds in place of leave-one-out"]
     elif len(problem.folds) > _MOST_FOLDS:
         limits = [f"the first {_MOST_FOLDS} folds"]
     found = []
@@ -69,6 +69,7 @@ def curves(ranking: Ranking, winner: int, problem: Problem) -> list[ClassCurves]
     (recipe, metric, p), rule, k = ranking.searches[winner].setup.space, ranking.rule(winner), int(ranking.ks[winner])
     labels, sizes = problem.dataset.classes[0], np.bincount(problem.dataset.targets[:, 0])
     shown = np.argsort(sizes, kind="stable")[: 1 if len(labels) == 2 else _MOST_CURVES]
+    shown = np.union1d(shown, [1]) if len(labels) == 2 and ranking.score.name == "average_precision" else shown
     parts, n_tested = [], 0
     for fold in problem.folds[: problem.scheme.folds]:
         if n_tested < _MOST_TESTED:
