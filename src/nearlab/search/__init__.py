@@ -18,6 +18,7 @@ from nearlab.search.recall import query_recall
 from nearlab.search.registry import BACKENDS, backend_name, new_index
 from nearlab.search.rounding import differ_by_rounding
 from nearlab.search.space import distances_to
+from nearlab.search.sparse_matrix import SparseMatrix, is_sparse, rows_as_arrays, rows_from_arrays
 from nearlab.search.subclassing import class_path
 from nearlab.search.threads import in_pieces, serial_blas, thread_count, thread_limit
 
@@ -35,6 +36,7 @@ __all__ = [
     "Neighborhoods",
     "OtherRowsError",
     "Projection",
+    "SparseMatrix",
     "UnsupportedError",
     "backend_name",
     "check_matrix",
@@ -47,6 +49,7 @@ __all__ = [
     "in_pieces",
     "inlined",
     "is_index_file",
+    "is_sparse",
     "keeping",
     "kernel",
     "new_index",
@@ -56,6 +59,8 @@ __all__ = [
     "resolve_metric",
     "row_blocks",
     "row_hashes",
+    "rows_as_arrays",
+    "rows_from_arrays",
     "serial_blas",
     "thread_count",
     "thread_limit",

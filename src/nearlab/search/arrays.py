@@ -10,6 +10,7 @@ from nearlab.search import costs
 from nearlab.search.kernels.distance import Rows
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.rows import value_range
+from nearlab.search.sparse_matrix import SparseMatrix, is_sparse
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
@@ -23,7 +24,7 @@ _STORED = (np.dtype(np.float64), np.dtype(np.float32), _BYTE)
 
 
 class Matrix(NamedTuple):
-    """Finite values, C-ordered, in a type that kernels read."""
+    """Finite values, C-ordered, in a type that kernels read; or a `SparseMatrix`."""
 
     values: Array
     low: float
@@ -66,11 +67,6 @@ def row_blocks(values: Array) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(values), step)]
 
 
-def spans(starts: Array, counts: Array) -> Array:
-    """`counts[i]` positions from each `starts[i]` on."""
-    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
-
-
 def is_read_only_map(values: Any) -> bool:
     while isinstance(values, np.ndarray):
         if isinstance(values, np.memmap) and values.mode == "r":
@@ -80,11 +76,8 @@ def is_read_only_map(values: Any) -> bool:
 
 
 def _as_numbers(data: Any, name: str) -> Array:
-    if type(data) is not np.ndarray:
-        if hasattr(data, "toarray"):
-            raise InputError(f"{name} is sparse; nearlab searches dense arrays. Pass {name}.toarray().")
-        if np.ma.is_masked(data):
-            raise InputError(f"{name} has masked values. Fill them first.")
+    if type(data) is not np.ndarray and np.ma.is_masked(data):
+        raise InputError(f"{name} has masked values. Fill them first.")
     try:
         values = np.asarray(data)
         if values.dtype.kind == "O" and values.size == len(values) > 0 and np.ndim(values.flat[0]) == 1:
@@ -129,6 +122,9 @@ def check_matrix(data: Any, name: str, threads: int, copy: bool = False) -> Matr
     is_small = type(data) is np.ndarray and data.ndim == 2 and 0 < data.nbytes <= _CACHED_BYTES
     if is_small and not copy and data.dtype in _STORED and data.flags.c_contiguous:  # the usual few queries
         return Matrix(data, *_copied_range(None, data, 0, name))
+    if is_sparse(data):
+        sparse = SparseMatrix.of(data, name)
+        return Matrix(sparse, sparse.values.min(initial=0.0), sparse.values.max(initial=0.0))
     given = _as_numbers(data, name)
     dtype = given.dtype if given.dtype in _STORED else stored_type(given.dtype)
     in_place = given.dtype == dtype and given.flags.c_contiguous and (not copy or is_read_only_map(data))

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearlab.search.arrays import as_rows
 from nearlab.search.kernels.rows import expand, hash_rows, list_members, number_points
+from nearlab.search.sparse_matrix import SparseMatrix
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
@@ -54,6 +55,8 @@ def _hash_table(entries: int) -> Array:
 
 
 def find_duplicates(values: Array) -> Duplicates:
+    """Sparse rows are told apart by their hashes."""
+    values = row_hashes(values, 1)[:, None] if isinstance(values, SparseMatrix) else values
     point_of_row = np.empty(len(values), np.int64)
     _, n_points = number_points(as_rows(values), 1, _hash_table(len(values)), point_of_row)
     starts, members = np.zeros(n_points + 1, np.int64), np.empty_like(point_of_row)
@@ -63,6 +66,9 @@ def find_duplicates(values: Array) -> Duplicates:
 
 
 def row_hashes(values: Array, threads: int) -> Array:
+    if isinstance(values, SparseMatrix):
+        of_values = row_hashes(np.column_stack([values.columns, values.values]), threads)
+        return np.diff(np.append(np.uint64(0), np.cumsum(of_values))[values.starts])
     hashes = np.empty(len(values), np.int64)
     in_pieces(lambda a, b: hash_rows(as_rows(values[a:b]), hashes[a:b]), len(values), values.nbytes * 2e-10, threads)
     return hashes.view(np.uint64)

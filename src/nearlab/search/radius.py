@@ -7,8 +7,8 @@ import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.search.answers import new_answer
-from nearlab.search.arrays import spans
 from nearlab.search.duplicates import Duplicates
+from nearlab.search.sparse_matrix import spans
 from nearlab.search.view import View
 from nearlab.typing import Array
 

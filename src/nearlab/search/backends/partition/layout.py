@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search.arrays import aligned, padded, spans
+from nearlab.search.arrays import aligned, padded
 from nearlab.search.backends.partition.membership import Membership
 from nearlab.search.backends.partition.records import (
     BUCKETS,
@@ -25,6 +25,7 @@ from nearlab.search.kernels import tile
 from nearlab.search.kernels.codes import Coding, Panels
 from nearlab.search.scan import choose_coding, code_sizes, encoded_panels
 from nearlab.search.space import Space
+from nearlab.search.sparse_matrix import spans
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
