@@ -14,6 +14,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core import caching, serialize
+from numba.extending import overload
 
 from nearlab.files import replacing
 
@@ -23,6 +24,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime there is no reference counting, whose atomic updates make threads queue.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INLINED = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
+_variants: dict[tuple[Callable[..., Any], type], Callable[..., Any]] = {}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -111,4 +114,24 @@ def routine(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a small function that inner loops call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_INLINED)(function))
+
+
+def generic(function: Function) -> Function:
+    """As `inlined`, with other bodies for other kinds of row. Compiling chooses, so each kind pays only for its own."""
+
+    def choose(*arguments: Any) -> Callable[..., Any]:
+        return _variants.get((function, arguments[0].instance_class), function)
+
+    overload(function, jit_options=_INLINED, strict=False)(choose)
+    return function
+
+
+def variant_of(function: Callable[..., Any], record: type) -> Callable[[Function], Function]:
+    """The body of a generic function, where its first argument is of this class."""
+
+    def register(body: Function) -> Function:
+        _variants[function, record] = body
+        return body
+
+    return register
