@@ -17,7 +17,9 @@ from nearlab.search.metrics import Metric
 X, QUERIES = np.split(np.random.default_rng(0).normal(size=(720, 5)), [700])
 
 
-@pytest.mark.parametrize("metric", METRICS.values(), ids=METRICS)
+@pytest.mark.parametrize(
+    "metric", [each for each in METRICS.values() if not each.takes_raw_values], ids=lambda m: m.name
+)
 def test_a_metric_has_the_invariances_that_it_claims(metric):
     def search(change):
         return ExactIndex(metric.name, 3 if metric.takes_p else 2).fit(change(X)).search(change(QUERIES), 9)[0]

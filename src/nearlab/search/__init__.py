@@ -1,6 +1,6 @@
 """Nearest-neighbour indexes: one contract, several backends."""
 
-from nearlab.search.arrays import LARGEST_VALUE, check_matrix, row_blocks
+from nearlab.search.arrays import LARGEST_VALUE, check_matrix, row_blocks, usual_width
 from nearlab.search.backends.exact import ExactIndex
 from nearlab.search.backends.faiss.index import has_effort
 from nearlab.search.duplicates import Duplicates, find_duplicates, row_hashes
@@ -66,5 +66,6 @@ __all__ = [
     "thread_limit",
     "tied_with",
     "usual_name",
+    "usual_width",
     "without_own",
 ]

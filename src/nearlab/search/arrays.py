@@ -10,6 +10,7 @@ from nearlab.search import costs
 from nearlab.search.kernels.distance import Rows
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.rows import value_range
+from nearlab.search.kernels.sparse import SparseRows
 from nearlab.search.sparse_matrix import SparseMatrix, is_sparse
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
@@ -36,7 +37,9 @@ def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return next((stored for stored in _STORED[::-1] if np.can_cast(dtype, stored)), _STORED[0])
 
 
-def as_rows(values: Array) -> Rows:
+def as_rows(values: Array) -> Any:
+    if isinstance(values, SparseMatrix):
+        return SparseRows(values.starts, values.columns, values.values)
     data = np.frombuffer(np.ascontiguousarray(values), _BYTE)
     data.setflags(write=False)  # Numba would compile a second time for writable arrays
     return Rows(data, values.itemsize, values.shape[1])
@@ -61,9 +64,14 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
 
 
+def usual_width(values: Array) -> int:
+    """The values that a row stores."""
+    return len(values.values) // max(len(values), 1) if isinstance(values, SparseMatrix) else values.shape[1]
+
+
 def row_blocks(values: Array) -> list[slice]:
     """Slices of `values` whose float64 copies stay small."""
-    step = max(512, _BLOCK_BYTES // (8 * max(values.shape[1], 1)))
+    step = max(512, _BLOCK_BYTES // (8 * max(usual_width(values), 1)))
     return [slice(start, start + step) for start in range(0, len(values), step)]
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from nearlab.errors import InputError
 from nearlab.search import costs
 from nearlab.search.approximate import Approximation, approximate
-from nearlab.search.arrays import MOST_ROWS, row_blocks
+from nearlab.search.arrays import MOST_ROWS, row_blocks, usual_width
 from nearlab.search.engine import Engine
-from nearlab.search.growing import Growing, stays_on_disk
+from nearlab.search.growing import Growing
 from nearlab.search.ids import Ids, check_ids
 from nearlab.search.parameters import Configured
 from nearlab.search.space import Space
@@ -75,7 +75,7 @@ class Contents:
         """The values of some rows, which ascend."""
         n_first = self.space.n_rows
         own, later = np.split(rows, [np.searchsorted(rows, n_first)])
-        for block in row_blocks(np.broadcast_to(self.space.points[:1], (len(own), self.space.rows.dims))):
+        for block in row_blocks(np.broadcast_to(0, (len(own), usual_width(self.space.points)))):
             yield self.space.values_of(own[block])
         yield self.waiting.values[later - n_first]
 
@@ -153,12 +153,14 @@ class Contents:
         rows = np.flatnonzero(self.alive.values) if self.alive else np.arange(self.ids.size)
         old, threads = self.space.points, thread_count(index.n_jobs)
         if not len(rows):  # a space cannot be empty
-            engine = index.new_engine(self.space.like(np.zeros_like(old[:1]), threads))
+            engine = index.new_engine(
+                self.space.like(old[:1] if self.space.is_sparse else np.zeros_like(old[:1]), threads)
+            )
             blank = Contents.of(engine, None, self.ids.only(np.zeros(1, np.int64)))
             return replace(blank._without(np.zeros(1, np.int64)), n_fitted=self.n_fitted, sample=self.sample)
         if self.alive or self.space.duplicates:
-            shape, dtype = (len(rows), old.shape[1]), np.result_type(old, self.waiting.values)
-            values = Growing.gathered(self.blocks(rows), shape, dtype, stays_on_disk(old))
+            shape, dtype = (len(rows), old.shape[1]), np.result_type(old.dtype, self.waiting.values.dtype)
+            values = Growing.gathered(self.blocks(rows), shape, dtype, old)
         else:
             self.space.check()
             values = self.points.extended(self.waiting.values)

@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.lanes import WIDTH
+from nearlab.typing import Array
 
 # Threads
 WORTH_A_THREAD = 150e-6  # work that repays waking one
@@ -21,6 +24,7 @@ WIDEST_WHITENED_DIFFERENCE = 32  # whitening each difference costs columns²; wi
 ROWS_SCANNED_PER_VERIFIED = 64
 USUAL_VERIFIED = 1.3  # rows for each neighbour, behind fine codes
 _TILE_SLOWDOWN = {tile.EUCLIDEAN: 1.0, tile.MANHATTAN: 1.2, tile.CHEBYSHEV: 2.0, tile.MINKOWSKI: 25.0}
+_TILE_SLOWDOWN |= {tile.HAMMING: 1.5, tile.JACCARD: 1.5}
 
 # Stages
 ALWAYS_THIN, WIDEST_TREE = 4, 200  # dimensions in which a tree needs no trial, and past which it gets none
@@ -49,11 +53,21 @@ WIDEST_COPIED, MOST_COPIED_BYTES = 0.75, 2**28  # of the rows that a filter allo
 class Costs:
     """For one set of points. `dims` are those of the embedding; `columns` and `itemsize`, of the stored rows."""
 
-    def __init__(self, n_points: int, dims: int, columns: int, itemsize: int, norm: int, relative_cost: float) -> None:
+    def __init__(
+        self,
+        n_points: int,
+        dims: int,
+        columns: int,
+        itemsize: int,
+        norm: int,
+        relative_cost: float,
+        measures_all: bool = False,
+    ) -> None:
         self.n_points, self.dims, self.slowdown = n_points, dims, _TILE_SLOWDOWN[norm]
         # A dear metric is bound by arithmetic, and a plain one by memory.
         column = 3e-10 * relative_cost if relative_cost > 1 else 6e-11 + 6e-11 * itemsize
         self.verify = 1.5e-8 + columns * column  # one candidate
+        self._unfiltered = self.verify * measures_all
         self.encode = n_points * (1.8e-8 + 5e-10 * dims)
         self.tree_step = (7 + 0.55 * dims) * 1e-9  # a box, or 16 rows
         self.tree_build = n_points * (1e-8 + (max(1.0, math.log2(n_points / 32)) + 4) * (0.8 + 0.3 * dims) * 1e-9)
@@ -65,7 +79,7 @@ class Costs:
         if (seconds := self._scans.get((k, code_size))) is None:
             pair = (0.07 + 0.0022 * self.dims * code_size * self.slowdown) * 1e-9 * (16 / tile.LANES) ** 0.75
             selection = k * (math.log2(self.n_points / k + 1) * 1.5e-8 + 1.5 * self.verify)
-            seconds = self._scans[k, code_size] = self.n_points * pair + selection
+            seconds = self._scans[k, code_size] = self.n_points * (pair + self._unfiltered) + selection
         return seconds
 
     def scan_in_batch(self, n_queries: int, k: int, code_size: int) -> float:
@@ -123,6 +137,11 @@ def worth_filtering(n_allowed: int, share: float) -> bool:
 
 def worth_a_coarse_trial(n_queries: int, fine_query: float) -> bool:
     return n_queries * fine_query > 0.02 and n_queries >= 20 * COARSE_TRIAL_QUERIES
+
+
+def sparse_query_seconds(list_lengths: Array, n_rows: int) -> float:
+    """For a query like the rows, which has a column as often as they do."""
+    return 3e-6 + float(np.square(list_lengths, dtype=np.float64).sum()) / n_rows * 2e-9
 
 
 def lengths_seconds(n_rows: int, dims: int) -> float:

@@ -8,10 +8,12 @@ import numpy as np
 from nearlab.errors import InputError
 from nearlab.search import costs
 from nearlab.search.arrays import LARGEST_VALUE, Matrix, as_rows, check_matrix, new_scratch
+from nearlab.search.bits import ANY_VALUES, PACKED_BYTES, ZEROS_AND_ONES, Packing, are_bits
 from nearlab.search.covariance import given_whitening, whitening
 from nearlab.search.kernels import distance
 from nearlab.search.kernels.distance import Geometry
 from nearlab.search.projection import Projection, Stretch
+from nearlab.search.sparse_matrix import SparseMatrix
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
 
@@ -25,7 +27,7 @@ class Embedding(NamedTuple):
     geometry: Geometry  # how kernels embed and measure them
     low: float  # of any embedded coordinate
     high: float
-    projection: Projection | Stretch | None = None  # from a query to the coordinates of `points`
+    projection: Projection | Stretch | Packing | None = None  # from a query to the coordinates of `points`
     gain: float = 0.0  # the most by which it can enlarge a query's values
     giants: Array = np.empty(0, np.int64)  # points that the embedding misplaces, so that every query must measure them
 
@@ -62,12 +64,39 @@ def by_product(plain: Embedding, fitted: Array, threads: int) -> Embedding:
         raise InputError(f"X has a value over {_LARGEST_FACTOR:g}, whose inner products would not fit a float64.")
     lengths, dims = lengths_of(plain.points, threads), plain.geometry.dims + 1
     longest = lengths.max()
-    if len(lengths) > _GIANTS**2 and dims > costs.ALWAYS_THIN:  # a few giants would crowd all others at the pole
+    is_embedded = dims > costs.ALWAYS_THIN and not isinstance(plain.points, SparseMatrix)
+    if len(lengths) > _GIANTS**2 and is_embedded:  # a few giants would crowd all others at the pole
         usual = np.partition(lengths, -_GIANTS)[-_GIANTS]
         longest = lengths[lengths <= 2 * usual].max()
     geometry = plain.geometry._replace(kind=distance.PRODUCT, dims=dims, longest=max(float(longest), distance.SHORTEST))
     giants = np.flatnonzero(lengths > geometry.longest)
     return Embedding(plain.points, geometry, -1.0, 1.0, None, LARGEST_VALUE / _LARGEST_FACTOR, giants)
+
+
+def by_arc(radius: float, plain: Embedding, fitted: Array, threads: int) -> Embedding:
+    """Places on a sphere. The distance is the great circle's."""
+    return Embedding(plain.points, plain.geometry._replace(kind=distance.SPHERE, dims=3, scale=radius), -1.0, 1.0)
+
+
+def by_differences(plain: Embedding, fitted: Array, threads: int, packed: bool = False) -> Embedding:
+    """The share of the columns that differ."""
+    geometry = plain.geometry._replace(kind=distance.HAMMING, scale=plain.geometry.dims * (8.0 if packed else 1.0))
+    if packed or isinstance(fitted, SparseMatrix) or (are_bits(fitted) and are_bits(plain.points)):
+        return _as_bits(plain.points, geometry, PACKED_BYTES if packed else ZEROS_AND_ONES, threads)
+    return Embedding(plain.points, geometry._replace(kind=distance.UNEQUAL, dims=1), -1.0, 1.0)
+
+
+def by_overlap(plain: Embedding, fitted: Array, threads: int, packed: bool = False) -> Embedding:
+    """Of the columns in which either row is not zero, the share in which one is."""
+    geometry = plain.geometry._replace(kind=distance.JACCARD)
+    return _as_bits(plain.points, geometry, PACKED_BYTES if packed else ANY_VALUES, threads)
+
+
+def _as_bits(points: Array, geometry: Geometry, given: int, threads: int) -> Embedding:
+    if isinstance(points, SparseMatrix):
+        return Embedding(points, geometry, 0.0, 1.0)
+    points = (packing := Packing(given))(points, threads)
+    return Embedding(points, geometry._replace(dims=points.shape[1]), 0.0, 1.0, packing)
 
 
 def by_covariance(plain: Embedding, fitted: Array, threads: int) -> Embedding:
@@ -105,8 +134,9 @@ def embedded_like(model: Embedding, matrix: Matrix, threads: int) -> Embedding:
         gaps += np.maximum(geometry.centre[: len(gaps)] - matrix.values.min(axis=0), 0)
         reach = max(float(gaps @ geometry.lengths), 1.0)
         return Embedding(matrix.values, geometry, -reach, reach)
-    embed = {distance.COSINE: by_angle, distance.PRODUCT: by_product}.get(geometry.kind)
-    return embed(plain, matrix.values, threads) if embed else plain
+    if embed := {distance.COSINE: by_angle, distance.PRODUCT: by_product}.get(geometry.kind):
+        return embed(plain, matrix.values, threads)
+    return plain if geometry.kind == distance.NORM else Embedding(matrix.values, geometry, model.low, model.high)
 
 
 def joined(first: Embedding, points: Array, threads: int) -> Embedding | None:

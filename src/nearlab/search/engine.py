@@ -1,6 +1,6 @@
 """Exact search: its stages, each built when first needed, and what stands behind one that gives a query up.
 
-The stages are a KD-tree, 8-bit codes and 16-bit codes.
+The stages are a KD-tree, 8-bit codes and 16-bit codes; for sparse rows, an inverted index.
 """
 
 import threading
@@ -9,6 +9,7 @@ import numpy as np
 
 from nearlab.search import costs
 from nearlab.search.answers import blank_like, continue_in, fill_in, new_answer, part_of
+from nearlab.search.inverted import InvertedIndex
 from nearlab.search.kernels.selection import GAVE_UP, Answer
 from nearlab.search.scan import Scan, code_sizes
 from nearlab.search.space import Space
@@ -21,11 +22,12 @@ class Engine:
     most_copied = costs.MOST_COPIED_BYTES  # for a filter's own engine
 
     def __init__(self, space: Space, algorithm: str = "auto", leaf_size: int | None = None) -> None:
-        self.space, self.algorithm, self.leaf_size = space, algorithm, leaf_size
+        self.space, self.algorithm, self.leaf_size = space, algorithm if space.is_embedded else "brute", leaf_size
         self._lock = threading.Lock()
         self._sizes = code_sizes(space)
         self._scans: dict[int, Scan] = {}
         self._tree: SpatialTree | None = None
+        self._inverted: InvertedIndex | None = None
         self._tree_seconds: dict[int, float] = {}  # for one query, by the magnitude of k
         self._confirmed: set[int] = set()  # those of them that the whole tree has shown
         self._scanned_seconds = 0.0
@@ -33,7 +35,7 @@ class Engine:
 
     @property
     def nbytes(self) -> int:
-        return sum(stage.nbytes for stage in [self._tree, *self._scans.values()] if stage)
+        return sum(stage.nbytes for stage in [self._tree, self._inverted, *self._scans.values()] if stage)
 
     def like(self, space: Space) -> "Engine":
         """For other points, under the same limit on memory."""
@@ -44,10 +46,13 @@ class Engine:
         with self._lock:
             self._scans, self._tree = {}, None
 
-    def first_stage(self, n_queries: int, k: int, threads: int) -> Scan | SpatialTree:
+    def first_stage(self, n_queries: int, k: int, threads: int) -> Scan | SpatialTree | InvertedIndex:
         """The stage that a batch of this size starts in, built if need be."""
         self.space.check()
         with self._lock:
+            if self.space.is_sparse:
+                self._inverted = self._inverted or InvertedIndex(self.space)
+                return self._inverted
             facts = self._note_batch(n_queries, k)
             if (stage := choose_stage(facts)) == "trial":
                 seconds = self._tree_seconds[k.bit_length()] = self._try_tree(k)

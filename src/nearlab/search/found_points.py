@@ -55,5 +55,5 @@ def _measured(space: Space, queries: Array, proposed: Array, k: int, threads: in
     def measure(start: int, stop: int) -> None:
         space.rerank(queries[start:stop], proposed[start:stop], part_of(answer, start, stop))
 
-    in_pieces(measure, len(queries), proposed.size * queries.shape[1] * 2e-10, threads)
+    in_pieces(measure, len(queries), proposed.size * space.costs.verify, threads)
     return answer.found

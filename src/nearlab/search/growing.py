@@ -3,17 +3,18 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import numpy as np
 
 from nearlab.search.arrays import is_read_only_map, row_blocks
+from nearlab.search.sparse_matrix import SparseMatrix
 from nearlab.typing import Array
 
 _KEPT_ON_DISK = 2**25  # bytes of mapped rows from which a copy goes to a file too, since they may exceed memory
 _SPARE = 2  # pages that are never written cost no memory
-_appending = threading.Lock()
+_appending = threading.RLock()
 
 
 class _Store(Protocol):
@@ -53,8 +54,26 @@ class _File:
         return np.asarray(np.memmap(self._file, self._dtype, "r", shape=(self.used, *self._row)))
 
 
-def stays_on_disk(values: Array) -> bool:
-    return values.nbytes >= _KEPT_ON_DISK and is_read_only_map(values)
+class _Sparse:
+    room = np.inf
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        self._starts = Growing(np.zeros(1, np.int64))
+        self._columns, self._values = Growing(np.empty(0, np.int32)), Growing(np.empty(0))
+        self._n_columns, self.used = shape[1], 0
+
+    def append(self, blocks: Iterable[Any]) -> Array:
+        for block in blocks:
+            self.used += len(block)
+            self._starts = self._starts.extended(block.starts[1:] + len(self._values))
+            self._columns, self._values = self._columns.extended(block.columns), self._values.extended(block.values)
+        return SparseMatrix(self._starts.values, self._columns.values, self._values.values, self._n_columns)
+
+
+def _store_like(values: Array) -> Callable[[tuple[int, ...], Any], _Store]:
+    if isinstance(values, SparseMatrix):
+        return _Sparse
+    return _File if values.nbytes >= _KEPT_ON_DISK and is_read_only_map(values) else _Memory
 
 
 def _common_type(values: Array, rows: Array) -> Any:
@@ -77,8 +96,8 @@ class Growing:
         return Growing, (self.values,)
 
     @classmethod
-    def gathered(cls, blocks: Iterable[Array], shape: tuple[int, ...], dtype: Any, on_disk: bool) -> "Growing":
-        store: _Store = _File(shape, dtype) if on_disk else _Memory(shape, dtype)
+    def gathered(cls, blocks: Iterable[Array], shape: tuple[int, ...], dtype: Any, like: Array) -> "Growing":
+        store = _store_like(like)(shape, dtype)
         return cls(store.append(blocks), store)
 
     def extended(self, rows: Array) -> "Growing":
@@ -88,4 +107,4 @@ class Growing:
             if store and store.used == len(old) and size <= store.room and dtype == old.dtype:
                 return Growing(store.append([rows]), store)
         blocks = [old[block] for block in row_blocks(old)] if old.ndim > 1 else [old]
-        return self.gathered([*blocks, rows], (size, *old.shape[1:]), dtype, stays_on_disk(old))
+        return self.gathered([*blocks, rows], (size, *old.shape[1:]), dtype, old)

@@ -66,10 +66,12 @@ class NeighborIndex(Configured):
 
     Parameters
     ----------
-    metric : "euclidean", "manhattan", "cosine", "mahalanobis", "chebyshev", "inner_product", or "minkowski" with `p`.
+    metric : "euclidean", "manhattan", "cosine", "mahalanobis", "chebyshev", "inner_product", "minkowski" with `p`,
+        "hamming", "jaccard", "haversine" (in radians) or "geo" (from degrees, in kilometres).
     p : Minkowski's power, at least 1. The default, 2, is Euclidean.
     n_jobs : threads; -1 is every core that outer limits allow.
     metric_params : as in scikit-learn: {"w": weights} for a norm; {"VI": matrix} or {"V": matrix} for Mahalanobis.
+        For Hamming and Jaccard, {"packed": True} says that the rows are bytes of eight bits each.
     target_recall : for a backend with a knob, the recall to hold for whichever k is asked.
     effort : the knob's value, in place of a target.
     random_state : seeds the backend and the rows that tune it.
@@ -134,11 +136,12 @@ class NeighborIndex(Configured):
             raise InputError("An index takes no y. Give ids= and queries= by name.")
         metric, threads, X = self.check_parameters(), thread_count(self.n_jobs), as_pandas(X)
         check_one_aim(self)
+        self.check_rows(X)
         matrix = check_matrix(X, "X", threads, copy)
         if not len(matrix.values):
             raise InputError("X has no rows.")
         own_ids, sample = Ids.for_rows(len(matrix.values), ids), None
-        engine = self.new_engine(Space.fit(matrix, metric, threads, names=getattr(X, "columns", ())))
+        engine = self.new_engine(Space.fit(matrix, metric, threads, names=X.columns if hasattr(X, "iloc") else ()))
         if queries is not None:
             sample = tuning_sample(engine.space.coordinates(queries, "queries", threads), self.random_state)
             if not (self.is_exact or (self.has_knob() and self.effort is None)):

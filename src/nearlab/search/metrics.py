@@ -9,7 +9,18 @@ import numpy as np
 
 from nearlab.errors import InputError, check_choice, check_number
 from nearlab.search import costs
-from nearlab.search.embedding import Embedder, by_angle, by_covariance, by_inverse_covariance, by_product, by_weights
+from nearlab.search.embedding import (
+    Embedder,
+    by_angle,
+    by_arc,
+    by_covariance,
+    by_differences,
+    by_inverse_covariance,
+    by_overlap,
+    by_product,
+    by_weights,
+)
+from nearlab.search.places import EARTH_RADIUS, from_degrees, from_radians
 from nearlab.typing import Array
 
 
@@ -24,6 +35,9 @@ class Metric(NamedTuple):
     parameters: tuple[str, ...] = ()  # the keys that `metric_params` may have
     relative_cost: float = 1.0  # of measuring one column
     is_signed: bool = False  # distances may be negative
+    takes_sparse: bool = False
+    counts_columns: bool = False  # it has no norm, so only a scan can search by it
+    is_geographic: bool = False
     # What lets a sweep skip settings that find the same neighbours. False is always safe.
     is_norm: bool = False  # of the rows' difference: a shift changes nothing, and on one column all norms agree
     rotation_invariant: bool = False
@@ -34,6 +48,11 @@ class Metric(NamedTuple):
         return "p" in self.parameters
 
     @property
+    def takes_raw_values(self) -> bool:
+        """Scaling or mixing the columns would take its meaning away."""
+        return self.counts_columns or self.is_geographic
+
+    @property
     def learns_covariance(self) -> bool:
         return self.embed is by_covariance
 
@@ -41,9 +60,11 @@ class Metric(NamedTuple):
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("euclidean", aliases=("l2",), parameters=("w",), is_norm=True, rotation_invariant=True),
-        Metric("manhattan", 1.0, aliases=("l1", "cityblock"), parameters=("w",), is_norm=True),
-        Metric("cosine", embed=by_angle, rotation_invariant=True),
+        Metric(
+            "euclidean", aliases=("l2",), parameters=("w",), takes_sparse=True, is_norm=True, rotation_invariant=True
+        ),
+        Metric("manhattan", 1.0, aliases=("l1", "cityblock"), parameters=("w",), takes_sparse=True, is_norm=True),
+        Metric("cosine", embed=by_angle, takes_sparse=True, rotation_invariant=True),
         Metric(
             "mahalanobis",
             embed=by_covariance,
@@ -54,7 +75,18 @@ METRICS = {
         ),
         Metric("minkowski", math.nan, parameters=("p", "w"), relative_cost=costs.ANY_POWER, is_norm=True),
         Metric("chebyshev", math.inf, parameters=("w",), is_norm=True),
-        Metric("inner_product", aliases=("ip", "dot"), embed=by_product, rotation_invariant=True, is_signed=True),
+        Metric(
+            "inner_product",
+            aliases=("ip", "dot"),
+            embed=by_product,
+            takes_sparse=True,
+            rotation_invariant=True,
+            is_signed=True,
+        ),
+        Metric("hamming", embed=by_differences, parameters=("packed",), takes_sparse=True, counts_columns=True),
+        Metric("jaccard", embed=by_overlap, parameters=("packed",), takes_sparse=True, counts_columns=True),
+        Metric("haversine", transform=from_radians, embed=partial(by_arc, 1.0), is_geographic=True),
+        Metric("geo", transform=from_degrees, embed=partial(by_arc, EARTH_RADIUS), is_geographic=True),
     )
 }
 _NAMED_NORMS = {metric.p: metric for metric in map(METRICS.__getitem__, ("manhattan", "euclidean", "chebyshev"))}
@@ -95,6 +127,11 @@ def _with_parameters(metric: Metric, p: Any, parameters: Any) -> Metric:
     if p not in (2, None, parameters.get("p", p)):
         raise InputError(f"p={p!r} contradicts metric_params['p']={parameters['p']!r}.")
     metric = resolve_metric(metric.name, parameters.get("p", p))
+    if "packed" in parameters:
+        if not isinstance(packed := parameters["packed"], bool | np.bool_):
+            raise InputError(f"metric_params['packed'] must be True or False, not {packed!r}.")
+        embed_bits: Any = metric.embed
+        return metric._replace(embed=partial(embed_bits, packed=True), takes_sparse=False) if packed else metric
     arrays = {key: _finite(key, value) for key, value in parameters.items() if key != "p" and value is not None}
     if not arrays:
         return metric
@@ -103,7 +140,7 @@ def _with_parameters(metric: Metric, p: Any, parameters: Any) -> Metric:
     else:
         inverse = arrays["VI"] if "VI" in arrays else np.linalg.pinv(arrays["V"], hermitian=True)
         embed = partial(by_inverse_covariance, inverse)
-    return metric._replace(embed=embed, rotation_invariant=False, scale_invariant=False)
+    return metric._replace(embed=embed, takes_sparse=False, rotation_invariant=False, scale_invariant=False)
 
 
 def _finite(key: str, value: Any) -> Array:

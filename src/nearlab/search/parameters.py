@@ -12,6 +12,7 @@ from nearlab.search.backend import Backend
 from nearlab.search.engine import Engine
 from nearlab.search.metrics import METRICS, Metric, resolve_metric
 from nearlab.search.space import Space
+from nearlab.search.sparse_matrix import is_sparse
 from nearlab.search.subclassing import check_subclass, parameter_defaults, stored_parameters
 from nearlab.search.threads import check_n_jobs
 
@@ -84,8 +85,12 @@ class Configured(Backend, BaseEstimator):
             check_subclass(self)
         check_n_jobs(self.n_jobs)
         metric = resolve_metric(self.metric, self.p, self.metric_params)
+        if metric.counts_columns and not self.is_exact:
+            raise UnsupportedError(f"{type(self).__name__} cannot search by {metric.name}; exact search can.")
         if self.supported_norms is not None and metric.p not in self.supported_norms:
-            others = ", ".join(name for name, other in METRICS.items() if other.p in self.supported_norms)
+            others = ", ".join(
+                name for name, other in METRICS.items() if other.p in self.supported_norms and not other.counts_columns
+            )
             raise UnsupportedError(f"{type(self).__name__} cannot search by {metric.name}; it has {others}.")
         if self.has_knob():
             check_number("target_recall", self.target_recall, 0, 1, strict=True)
@@ -96,6 +101,15 @@ class Configured(Backend, BaseEstimator):
             idle = "target_recall" if self.effort is None else "effort"
             raise InputError(f"{type(self).__name__} has no effort_range to tune, so {idle} would do nothing.")
         return metric
+
+    def check_rows(self, rows: Any) -> None:
+        """Raise `UnsupportedError` for rows of a kind that it cannot search."""
+        if is_sparse(rows) and not self.is_exact:
+            raise UnsupportedError(f"{type(self).__name__} cannot search sparse rows; exact search can.")
+        if is_sparse(rows) and not (metric := self.check_parameters()).takes_sparse:
+            what = f"metric={metric.name}{' with metric_params' * METRICS[metric.name].takes_sparse}"
+            others = ", ".join(name for name, other in METRICS.items() if other.takes_sparse)
+            raise UnsupportedError(f"Sparse rows cannot be searched by {what}; they can by {others}.")
 
 
 def check_one_aim(index: Configured) -> None:

@@ -14,6 +14,7 @@ from nearlab.search.arrays import row_blocks
 from nearlab.search.backend import Backend
 from nearlab.search.contents import Contents
 from nearlab.search.coordinates import Coordinates
+from nearlab.search.duplicates import row_hashes
 from nearlab.search.engine import Engine
 from nearlab.search.growing import Growing
 from nearlab.search.ids import Ids
@@ -22,6 +23,7 @@ from nearlab.search.parameters import OF_THE_METRIC, Configured, fingerprint, ne
 from nearlab.search.probes import Probes
 from nearlab.search.row_checks import RowChecks
 from nearlab.search.space import Space
+from nearlab.search.sparse_matrix import is_sparse, rows_as_arrays, rows_from_arrays
 from nearlab.search.subclassing import backend_state, names_protected
 from nearlab.search.threads import thread_count
 from nearlab.typing import Array
@@ -32,7 +34,7 @@ class OtherRowsError(InputError):
 
 
 class Stored(NamedTuple):
-    points: Array
+    points: Array  # no rows, if they are sparse, and so among the arrays
     arrays: Arrays
 
 
@@ -59,7 +61,7 @@ def store(index: Configured, contents: Contents, with_structure: bool = True) ->
     space.check()
     n_settled = len(contents.settled.space) if contents.settled else 0
     figures = _Figures(ids.size, ids.next_number, contents.n_built, contents.n_fitted, contents.n_refused, n_settled)
-    arrays: dict[str, Array | None] = {"waiting": contents.waiting.values, "sample": contents.sample}
+    arrays: dict[str, Array | None] = {**rows_as_arrays("waiting", contents.waiting.values), "sample": contents.sample}
     arrays["alive"] = contents.alive.values if contents.alive else None
     if ids.listed:
         arrays |= {"text_ids": as_json(ids.values.tolist())} if ids.are_text else {"ids": ids.values}
@@ -72,7 +74,10 @@ def store(index: Configured, contents: Contents, with_structure: bool = True) ->
         arrays["structure"] = None if structure is None else np.frombuffer(structure, np.uint8)
         arrays["groups"] = approximation.probes.groups.astype(np.int32) if approximation.probes else None
     present = {name: array for name, array in arrays.items() if array is not None}
-    return Stored(space.points, {"figures": as_json(asdict(figures))} | space.stored() | present)
+    present |= {"figures": as_json(asdict(figures))} | space.stored()
+    if space.is_sparse:
+        return Stored(np.empty((0, 1)), present | rows_as_arrays("points", space.points))
+    return Stored(space.points, present)
 
 
 def _approximation(
@@ -106,9 +111,14 @@ def reopen(
 ) -> Contents:
     """`built` is the backend, if it has come in a pickle."""
     arrays = {name: array if name == "structure" else usable(array) for name, array in stored.arrays.items()}
-    figures, waiting, alive = _Figures(**from_json(arrays["figures"])), arrays["waiting"], arrays.get("alive")
-    space = Space.opened(Coordinates.opened(index.check_parameters(), arrays), stored.points, arrays)
-    space.checks, engine = checks, index.new_engine(space)
+    figures, waiting, alive = (
+        _Figures(**from_json(arrays["figures"])),
+        rows_from_arrays("waiting", arrays),
+        arrays.get("alive"),
+    )
+    points = stored.points if len(stored.points) else rows_from_arrays("points", arrays)
+    space = Space.opened(Coordinates.opened(index.check_parameters(), arrays), points, arrays)
+    space.checks, engine = None if space.is_sparse else checks, index.new_engine(space)
     listed = np.array(from_json(arrays["text_ids"]), object) if "text_ids" in arrays else arrays.get("ids")
     return Contents(
         engine,
@@ -143,7 +153,7 @@ class Label:
 def _checksum(blocks: Any) -> int:
     digest = xxh3_64()
     for block in blocks:
-        digest.update(np.ascontiguousarray(block, np.float64).data)
+        digest.update((row_hashes(block, 1) if is_sparse(block) else np.ascontiguousarray(block, np.float64)).data)
     return digest.intdigest()
 
 
@@ -151,8 +161,9 @@ def export(index: Configured, contents: Contents) -> tuple[dict[str, Any], Array
     if contents.alive:
         raise InputError("An index that still holds removed rows cannot be exported. Use save, or rebuild it first.")
     points, arrays = store(index, contents)
-    waiting = arrays.pop("waiting")
-    data = np.frombuffer(pack(**arrays, waiting=waiting[:0], n_waiting=len(waiting)), np.uint8)
+    arrays = {name: array for name, array in arrays.items() if name.partition("/")[0] not in ("points", "waiting")}
+    waiting = contents.waiting.values
+    data = np.frombuffer(pack(**arrays, waiting=np.empty(0, waiting.dtype), n_waiting=len(waiting)), np.uint8)
     rows, metric = _checksum(contents.blocks(np.arange(contents.ids.size))), fingerprint(index, OF_THE_METRIC)
     return asdict(Label(rows, points.dtype.str, metric, xxh3_64_intdigest(data.data))), data
 
@@ -169,7 +180,15 @@ def restore(index: Configured, X: Any, label: Label, data: Array | None) -> Cont
     rows = Coordinates.opened(index.check_parameters(), arrays)(X, "X", thread_count(index.n_jobs))
     if label.rows != _checksum(rows[block] for block in row_blocks(rows)):
         raise other_rows
-    points, waiting = np.split(rows, [len(rows) - arrays["n_waiting"]])
+    points, waiting = rows[: (n_points := len(rows) - int(arrays["n_waiting"]))], rows[n_points:]
+    if is_sparse(rows):
+        return reopen(
+            index,
+            Stored(
+                points,
+                {name: arrays[name] for name in arrays.keys() - {"waiting"}} | rows_as_arrays("waiting", waiting),
+            ),
+        )
     if "duplicates/starts" in arrays:
         points = points[arrays["duplicates/members"][arrays["duplicates/starts"][:-1]]]
     arrays["waiting"] = waiting.astype(arrays["waiting"].dtype)

@@ -48,6 +48,6 @@ class Projection:
 
         if len(values) == 1:
             work(0, 1)
-        else:
+        elif len(values):
             in_pieces(work, len(values), values.size * self.n_outputs * costs.PROJECT_TERM, threads)
         return out

@@ -23,12 +23,15 @@ _UNLIMITED = 2**62
 
 def code_sizes(space: Space) -> list[int]:
     """The bytes a code may take here, coarsest first."""
-    return [size for size in (1, 2) if tile.has_product(space.tile_norm, size)]
+    sizes = [size for size in (1, 2) if tile.has_product(space.tile_norm, size)]
+    return sizes if space.is_embedded else sizes[-1:]
 
 
 def choose_coding(space: Space, itemsize: int) -> Coding:
     (centre, spread), p, dims = space.location, space.geometry.p, space.geometry.dims
     norm = space.tile_norm
+    if space.are_bits:
+        return Coding(norm, itemsize, p, centre, 1 / space.geometry.scale, 0.0, 1.0, 1.0, 1.0, 1.0)
     if norm == tile.EUCLIDEAN:  # each point has its own step, so the box only keeps float32 finite
         return Coding(norm, itemsize, p, centre, spread, -1e12, 1e12, 1.0, 1.0, 127.0 if itemsize == 1 else 32767.0)
     top = 255 if itemsize == 1 else min(32767, (2**31 - 1) // dims)

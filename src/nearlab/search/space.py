@@ -8,31 +8,37 @@ from typing import Any
 import numpy as np
 
 from nearlab.search.answers import new_answer
-from nearlab.search.arrays import Matrix, as_rows, check_matrix, new_scratch, padded
+from nearlab.search.arrays import Matrix, as_rows, check_matrix, new_scratch, padded, usual_width
 from nearlab.search.coordinates import Coordinates, transformed
 from nearlab.search.costs import Costs
 from nearlab.search.duplicates import Duplicates, find_duplicates, has_many_duplicates
 from nearlab.search.embedding import Embedding, embedded_like, joined, lengths_of, plain_embedding
 from nearlab.search.kernels import codes, distance, selection, tile
+from nearlab.search.kernels.bits import BitGeometry
 from nearlab.search.kernels.distance import Geometry
 from nearlab.search.kernels.selection import Answer, Pool
+from nearlab.search.kernels.sparse import SparseGeometry
 from nearlab.search.metrics import Metric
 from nearlab.search.packing import Arrays, prefixed, under
 from nearlab.search.row_checks import RowChecks
+from nearlab.search.sparse_matrix import SparseMatrix
 from nearlab.typing import Array
 
 _SMALL_POOL = 2**16
 _last = threading.local()
+_BIT_NORMS = {distance.HAMMING: tile.HAMMING, distance.JACCARD: tile.JACCARD}
 
 
-def _tile_norm(p: float) -> int:
-    if p > tile.LARGEST_POWER:
+def _tile_norm(geometry: Geometry) -> int:
+    if geometry.kind in _BIT_NORMS:
+        return _BIT_NORMS[geometry.kind]
+    if (p := geometry.p) > tile.LARGEST_POWER:
         return tile.CHEBYSHEV
     return {1.0: tile.MANHATTAN, 2.0: tile.EUCLIDEAN}.get(p, tile.MINKOWSKI)
 
 
 def _distinct(matrix: Matrix, collapse: bool) -> tuple[Matrix, Duplicates | None]:
-    if not (collapse and has_many_duplicates(matrix.values)):
+    if isinstance(matrix.values, SparseMatrix) or not (collapse and has_many_duplicates(matrix.values)):
         return matrix, None
     duplicates = find_duplicates(matrix.values)
     return matrix._replace(values=matrix.values[duplicates.first_rows]), duplicates
@@ -44,10 +50,16 @@ class Space:
     def __init__(self, coordinates: Coordinates, embedding: Embedding, duplicates: Duplicates | None = None) -> None:
         self.coordinates, self.embedding, self.duplicates = coordinates, embedding, duplicates
         self.metric, self.giants = coordinates.metric, embedding.giants
-        self.points, self.geometry, self.low, self.high = embedding[:4]
-        self.rows, self.tile_norm = as_rows(self.points), _tile_norm(self.geometry.p)
-        _, itemsize, columns = self.rows
-        self.costs = Costs(len(self), self.geometry.dims, columns, itemsize, self.tile_norm, self.metric.relative_cost)
+        self.points, geometry, self.low, self.high = embedding[:4]
+        self.is_sparse, self.are_bits = coordinates.is_sparse, geometry.kind in _BIT_NORMS and not coordinates.is_sparse
+        self.geometry = (SparseGeometry if self.is_sparse else BitGeometry if self.are_bits else Geometry)(*geometry)
+        self.rows, self.tile_norm = as_rows(self.points), _tile_norm(geometry)
+        self.is_embedded = not (self.is_sparse or self.metric.counts_columns)  # its points have a place, as trees need
+        columns, itemsize = usual_width(self.points), self.points.itemsize
+        dims, norm = columns if self.is_sparse else geometry.dims, self.tile_norm
+        self.costs = Costs(
+            len(self), dims, columns, itemsize, norm, self.metric.relative_cost, geometry.kind == distance.UNEQUAL
+        )
         self.checks: RowChecks | None = None  # if the points are those of a file
 
     @classmethod
@@ -61,14 +73,17 @@ class Space:
         learn_from: Matrix | None = None,
     ) -> "Space":
         """A metric that learns does so from `matrix`, unless other rows are given."""
-        fitted = transformed(matrix, metric, "X", threads)
+        fitted = transformed(matrix, metric, names, "X", threads)
         distinct, duplicates = _distinct(fitted, collapse)
         embedding = plain_embedding(distinct, metric.p)
         if metric.embed is not None:
-            fitted = fitted if learn_from is None else transformed(learn_from, metric, "X", threads)
+            fitted = fitted if learn_from is None else transformed(learn_from, metric, names, "X", threads)
             embedding = metric.embed(embedding, fitted.values, threads)
         names = [name if type(name) is int else str(name) for name in names]
-        coordinates = Coordinates(metric, matrix.values.shape[1], names, embedding.projection, embedding.gain)
+        is_sparse = isinstance(matrix.values, SparseMatrix)
+        coordinates = Coordinates(
+            metric, matrix.values.shape[1], names, embedding.projection, embedding.gain, is_sparse
+        )
         return cls(coordinates, embedding, duplicates)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -165,11 +180,15 @@ class Space:
         if self.geometry.kind == distance.PRODUCT:
             most = np.maximum(lengths_of(queries, 1) * self.geometry.longest, distance.LEAST_PRODUCT)
             return np.sqrt(np.maximum(2 + 2 * distances / most[:, None], 0))
+        if self.geometry.kind == distance.SPHERE:
+            return 2 * np.sin(distances / (2 * self.geometry.scale))
         return np.sqrt(2 * distances) if self.geometry.kind == distance.COSINE else distances
 
     @cached_property
     def location(self) -> tuple[Array, float]:
         """A robust centre of the embedded points, padded, and a typical point's largest deviation from it."""
+        if not self.is_embedded:
+            return np.zeros(padded(1)), 1.0
         centre = np.zeros(padded(self.geometry.dims))
         sample = np.empty((codes.SAMPLE, len(centre)))
         spread = codes.locate(self.geometry, self.rows, centre, sample, self.scratch())
@@ -189,9 +208,9 @@ class Space:
         selection.rerank(self.geometry, self.rows, as_rows(queries), proposed, pool, answer, seen)
 
 
-def distances_to(point: Array, others: Array, metric: Metric, fitted: Array) -> Array:
+def distances_to(point: Array, others: Array, metric: Metric, fitted: Array, names: Sequence[Any] = ()) -> Array:
     """From each of `others` to one point, as an index on the rows `fitted` measures."""
-    space = Space.fit(check_matrix(point[None], "X", 1), metric, 1, False, learn_from=check_matrix(fitted, "X", 1))
+    space = Space.fit(check_matrix(point[None], "X", 1), metric, 1, False, names, check_matrix(fitted, "X", 1))
     answer = new_answer(len(others), 1, 1)
     space.rerank(space.coordinates(others, "queries", 1), np.zeros((len(others), 1), np.int64), answer)
     return answer.distances[:, 0]

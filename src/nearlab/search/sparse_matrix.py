@@ -52,7 +52,12 @@ class SparseMatrix(_StandIn):  # type: ignore[misc, valid-type]
                 f"{name} holds {'NaN' if np.isnan(value) else value} in row {row}, column {matrix.indices[place]}. "
                 f"Sparse values must be finite, and no larger than {LARGEST_SPARSE:g}."
             )
-        return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data, matrix.shape[1])
+        return cls(
+            matrix.indptr.astype(np.int64),
+            matrix.indices.astype(np.int32),
+            np.ascontiguousarray(matrix.data),
+            matrix.shape[1],
+        )
 
     @classmethod
     def stacked(cls, parts: Sequence["SparseMatrix"]) -> "SparseMatrix":

@@ -33,7 +33,7 @@ class Among:
 
     def _is_copy_due(self, n_queries: int, k: int) -> bool:
         space, share = self.engine.space, self.size / len(self.engine.space)
-        n_bytes = self.size * space.points[0].nbytes
+        n_bytes = share * space.points.nbytes
         self._seconds_lost += n_queries * space.costs.scan_in_batch(n_queries, k, 1) * (1 - share)
         pays = self._seconds_lost > share * space.costs.encode + n_bytes * costs.COPY_BYTE
         return pays and share <= costs.WIDEST_COPIED and n_bytes <= self.engine.most_copied

@@ -6,7 +6,9 @@ from nearlab.errors import check_choice, check_count
 from nearlab.search.engine import Engine
 from nearlab.search.index import NeighborIndex
 from nearlab.search.metrics import Metric
+from nearlab.search.parameters import UnsupportedError
 from nearlab.search.space import Space
+from nearlab.search.sparse_matrix import is_sparse
 from nearlab.search.stages import ALGORITHMS
 
 
@@ -41,7 +43,19 @@ class ExactIndex(NeighborIndex):
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         if self.leaf_size is not None:
             check_count("leaf_size", self.leaf_size)
-        return super().check_parameters()
+        metric = super().check_parameters()
+        if metric.counts_columns:
+            self._refuse_trees(f"by {metric.name}")
+        return metric
+
+    def check_rows(self, rows: Any) -> None:
+        super().check_rows(rows)
+        if is_sparse(rows):
+            self._refuse_trees("sparse rows")
+
+    def _refuse_trees(self, what: str) -> None:
+        if self.algorithm.endswith("tree"):
+            raise UnsupportedError(f"algorithm={self.algorithm} cannot search {what}; auto can.")
 
     def new_engine(self, space: Space) -> Engine:
         return Engine(space, self.algorithm, self.leaf_size)

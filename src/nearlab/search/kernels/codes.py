@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search.kernels.distance import Geometry, Rows, embed
-from nearlab.search.kernels.jit import FALSE, inlined, kernel
+from nearlab.search.kernels.distance import Geometry, Rows, count_rows, embed
+from nearlab.search.kernels.jit import FALSE, generic, inlined, kernel
 from nearlab.search.kernels.lanes import (
     WIDTH,
     largest,
@@ -78,7 +78,7 @@ def _clip(coding: Coding, point: Array, dims: int) -> tuple[float, float]:
     return total(excess), np.float64(np.float32(max(by_length, by_peak, 1e-18)))
 
 
-@inlined
+@generic
 def encode(
     geometry: Geometry, coding: Coding, rows: Rows, row: int, is_query: bool, signed: bool, words: Array, scratch: Array
 ) -> tuple[float, float, float, float, float]:
@@ -116,7 +116,7 @@ def encode(
 def encode_panels(
     geometry: Geometry, coding: Coding, rows: Rows, panels: Panels, start: int, stop: int, words: Array, scratch: Array
 ) -> None:
-    last_row = len(rows.data) // (rows.dims * rows.itemsize) - 1
+    last_row = count_rows(rows) - 1
     for panel in range(start, stop):
         target, terms = panels.words[panel], panels.terms[panel]
         for base in range(0, PANEL, GROUP):
@@ -153,7 +153,7 @@ def _median_of_sample(values: Array, out: Array, dims: int) -> None:
 @kernel
 def locate(geometry: Geometry, rows: Rows, centre: Array, sample: Array, scratch: Array) -> float:
     """Write a robust centre of the embedded rows, and return a typical row's largest deviation from it."""
-    n_rows, point = len(rows.data) // (rows.dims * rows.itemsize), scratch[0]
+    n_rows, point = count_rows(rows), scratch[0]
     for measuring in range(2):
         for pick in range(SAMPLE):
             embed(geometry, rows, pick * 31 % SAMPLE * n_rows // SAMPLE, FALSE, scratch)

@@ -2,20 +2,23 @@
 
 Cosine is Euclidean on unit vectors (‖u − v‖² = 2·(1 − cos)) and Mahalanobis is Euclidean after
 whitening. For the inner product, a row x becomes (x/M, √(1 − ‖x‖²/M²)) and a query (q/‖q‖, 0), where M is the
-longest row's length, so that ‖u − v‖² = 2 − 2·q·x/(‖q‖·M).
+longest row's length, so that ‖u − v‖² = 2 − 2·q·x/(‖q‖·M). A place becomes its point on the unit sphere,
+where an angle θ has the chord 2·sin(θ/2). No embedding helps to count unequal values, so there every row is measured.
 
 Embedded points only propose candidates: `distance` reads the stored values.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearlab.search.kernels.jit import FALSE, TRUE, Integer, inlined, kernel, routine
+from nearlab.search.kernels.jit import FALSE, TRUE, Integer, generic, inlined, kernel, routine
 from nearlab.search.kernels.lanes import (
     WIDTH,
     Lanes,
+    at_most,
+    count_bits,
     largest,
     load,
     load_stored,
@@ -28,7 +31,7 @@ from nearlab.search.kernels.lanes import (
 )
 from nearlab.typing import Array
 
-NORM, COSINE, WHITENED, PRODUCT = range(4)
+NORM, COSINE, WHITENED, PRODUCT, SPHERE, UNEQUAL, HAMMING, JACCARD = range(8)  # the last two: on bits or sparse rows
 EPSILON = 2.0**-52
 _FETCHED = 4096  # bytes of a row to ask for early; the hardware follows on from there
 SHORTEST = 1e-300  # a shorter vector has no reciprocal length, and counts as zero
@@ -52,6 +55,12 @@ class Geometry(NamedTuple):
     centre: Array  # whitening: the mean,
     whitening: Array  # and the lower-triangular matrix, as (blocks, columns, 16 outputs)
     longest: float = 0.0  # M; the few rows that are longer are always measured
+    scale: float = 1.0  # the sphere's radius, or the columns that a count of differences is divided by
+
+
+@generic
+def count_rows(rows: Any) -> int:
+    return len(rows.data) // (rows.dims * rows.itemsize)
 
 
 @inlined
@@ -60,14 +69,14 @@ def load_row(rows: Rows, row: int, start: int) -> Lanes:
 
 
 @inlined
-def _fetch(rows: Rows, row: int) -> None:
+def fetch(rows: Rows, row: int) -> None:
     size = rows.dims * rows.itemsize
     for byte in range(row * size, row * size + min(size, _FETCHED) + 63, 64):
         prefetch(rows.data, byte)
 
 
 @routine
-def _norm(vector: Array, dims: int, p: float) -> float:
+def norm(vector: Array, dims: int, p: float) -> float:
     """Any p-norm at any scale. Plain powers come first, since they keep ties between whole numbers."""
     peak = 0.0
     for column in range(dims):
@@ -120,11 +129,11 @@ def _sum_over(rows: Rows, row: int, other: Array, is_product: bool) -> float:
 
 @inlined
 def _root(squares: float, vector: Array, dims: int) -> float:
-    return math.sqrt(squares) if 1e-280 < squares < 1e280 else _norm(vector, dims, 2.0)
+    return math.sqrt(squares) if 1e-280 < squares < 1e280 else norm(vector, dims, 2.0)
 
 
-@inlined
-def read_row(rows: Rows, row: int, out: Array, measured: bool) -> float:
+@generic
+def read_row(rows: Any, row: int, out: Array, measured: bool) -> float:
     """Copy a row as float64, padded with zeros. Returns its Euclidean length if that is to be `measured`."""
     squares = splat(0.0)
     for start in range(0, rows.dims, WIDTH):
@@ -152,7 +161,23 @@ def _whiten(whitening: Array, vector: Array, dims: int, out: Array) -> float:
     return _root(total(squares), out, len(whitening) * WIDTH)
 
 
-@inlined
+@routine
+def _angle(rows: Rows, row: Integer, place: Array, own: Array) -> float:
+    """The haversine formula, on latitudes and longitudes."""
+    store(own, 0, load_row(rows, row, 0))
+    north, east = math.sin(0.5 * (own[0] - place[0])), math.sin(0.5 * (own[1] - place[1]))
+    return 2.0 * math.asin(min(math.sqrt(north * north + math.cos(own[0]) * math.cos(place[0]) * east * east), 1.0))
+
+
+@routine
+def _count_unequal(rows: Rows, row: Integer, other: Array) -> int:
+    count = 0
+    for start in range(0, rows.dims, WIDTH):
+        count += WIDTH - count_bits(at_most(abs(load_row(rows, row, start) - load(other, start)), splat(0.0)))
+    return count
+
+
+@generic
 def measure(
     geometry: Geometry, rows: Rows, queries: Rows, query: int, ids: Array, count: int, out: Array, scratch: Array
 ) -> float:
@@ -164,15 +189,19 @@ def measure(
     ahead = 1 + 4096 // (64 + min(rows.dims * rows.itemsize, _FETCHED))  # candidates are scattered in memory
     is_plain = geometry.kind == NORM and geometry.p == 2.0
     for place in range(min(ahead, count)):
-        _fetch(rows, ids[place])
+        fetch(rows, ids[place])
     for place in range(count):
         if place + ahead < count:
-            _fetch(rows, ids[place + ahead])
+            fetch(rows, ids[place + ahead])
         row = ids[place]
         if geometry.kind == COSINE:
             out[place] = _cosine(rows, row, geometry.lengths[row], values, length, unit, gap)
         elif geometry.kind == PRODUCT:
             out[place] = 0.0 - _sum_over(rows, row, values, TRUE)
+        elif geometry.kind == SPHERE:
+            out[place] = _angle(rows, np.int64(row), values, gap) * geometry.scale
+        elif geometry.kind == UNEQUAL:
+            out[place] = _count_unequal(rows, np.int64(row), values) / geometry.scale
         elif geometry.p == 1.0 or geometry.p == math.inf:
             sums = peaks = splat(0.0)
             for start in range(0, rows.dims, WIDTH):
@@ -189,7 +218,7 @@ def measure(
             if geometry.kind == WHITENED:
                 out[place] = _whiten(geometry.whitening, gap, rows.dims, unit)
             else:
-                out[place] = _norm(gap, rows.dims, geometry.p)
+                out[place] = norm(gap, rows.dims, geometry.p)
     return length
 
 
@@ -221,6 +250,17 @@ def embed(geometry: Geometry, rows: Rows, row: int, is_query: bool, scratch: Arr
     length = read_row(rows, row, point, geometry.kind != NORM)
     if geometry.kind == NORM:
         return 0.0
+    if geometry.kind == SPHERE:
+        north, east = point[0], point[1]
+        point[0], point[1], point[2] = (
+            math.cos(north) * math.cos(east),
+            math.cos(north) * math.sin(east),
+            math.sin(north),
+        )
+        return 64 * EPSILON
+    if geometry.kind == UNEQUAL:
+        point[0] = 0.0
+        return _ANYWHERE
     scale = length
     if geometry.kind == PRODUCT:
         scale = length * (length * geometry.longest > LEAST_PRODUCT) if is_query else max(length, geometry.longest)
@@ -240,6 +280,8 @@ def embedded_distance(geometry: Geometry, distance: float, query_length: float) 
     if geometry.kind == PRODUCT:
         most = query_length * geometry.longest
         return math.sqrt(max(2.0 + 2.0 * distance / most, 0.0)) if most > LEAST_PRODUCT else math.inf
+    if geometry.kind == SPHERE:
+        return 2.0 * math.sin(0.5 * min(distance / geometry.scale, math.pi))
     return math.sqrt(2.0 * distance) if geometry.kind == COSINE else distance
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearlab.search.kernels.codes import Coding, Panels, encode
 from nearlab.search.kernels.distance import Geometry, Rows
-from nearlab.search.kernels.jit import TRUE, inlined, kernel
+from nearlab.search.kernels.jit import TRUE, generic, inlined, kernel
 from nearlab.search.kernels.lanes import lowest_bit
 from nearlab.search.kernels.selection import (
     DUE,
@@ -39,6 +39,11 @@ class Block(NamedTuple):
     codes: Array  # scratch for `encode`
     distances: Array  # (HEIGHT, PANEL) float32
     masks: Array  # (HEIGHT,)
+
+
+@generic
+def compare(geometry: Geometry, shape: tuple[int, ...], arrays: tuple[Array, ...], p: float) -> int:
+    return compare_tile(shape, arrays, p)
 
 
 @inlined
@@ -111,7 +116,7 @@ def scan(
             top = 0
             while top < size:
                 arrays = block.words[top], block.terms[top], words, terms, block.distances, block.masks
-                hits = compare_tile(shape, arrays, coding.p)
+                hits = compare(geometry, shape, arrays, coding.p)
                 while hits:
                     line = lowest_bit(hits)
                     hits &= hits - 1

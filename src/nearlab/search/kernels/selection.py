@@ -6,11 +6,11 @@ survives is measured in float64 and ordered by (distance, row).
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearlab.search.kernels.distance import Geometry, Rows, embedded_distance, measure, read_row
+from nearlab.search.kernels.distance import Geometry, count_rows, embedded_distance, measure, read_row
 from nearlab.search.kernels.jit import TRUE, Integer, inlined, kernel, routine
 from nearlab.search.kernels.lanes import (
     WIDTH,
@@ -75,7 +75,7 @@ def open_slot(pool: Pool, slot: int, answer: Answer, query: int) -> None:
 
 
 @routine
-def set_limit(geometry: Geometry, queries: Rows, query: int, pool: Pool, slot: int, answer: Answer) -> None:
+def set_limit(geometry: Geometry, queries: Any, query: int, pool: Pool, slot: int, answer: Answer) -> None:
     """Start an open slot from the answer's own limit."""
     length = read_row(queries, query, pool.vectors[0], TRUE)
     pool.limit[slot] = embedded_distance(geometry, answer.limits[query], length) * SLACK
@@ -148,7 +148,7 @@ def _sort(distances: Array, ids: Array, count: int, spare_distances: Array, spar
 
 
 @routine
-def verify(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool, slot: int, answer: Answer) -> None:
+def verify(geometry: Geometry, rows: Any, queries: Any, query: int, pool: Pool, slot: int, answer: Answer) -> None:
     """Measure a slot's candidates, merge them into the query's answer, and empty the slot."""
     distances, ids, count = pool.bounds[slot, 0], pool.ids[slot], pool.tally[slot, HELD]
     best, best_ids, known = answer.distances[query], answer.ids[query], answer.counts[query]
@@ -201,7 +201,7 @@ def settle(pool: Pool, slot: int, answer: Answer) -> bool:
 
 
 @routine
-def sharpen(geometry: Geometry, rows: Rows, queries: Rows, query: int, pool: Pool, slot: int, k: int) -> None:
+def sharpen(geometry: Geometry, rows: Any, queries: Any, query: int, pool: Pool, slot: int, k: int) -> None:
     """After `settle`, measure the k most promising candidates: true distances make a far tighter limit."""
     count = 0
     for place in range(pool.tally[slot, HELD]):
@@ -220,10 +220,10 @@ def pool_capacity(width: int) -> int:
 
 @kernel
 def rerank(
-    geometry: Geometry, rows: Rows, queries: Rows, proposed: Array, pool: Pool, answer: Answer, seen: Array
+    geometry: Geometry, rows: Any, queries: Any, proposed: Array, pool: Pool, answer: Answer, seen: Array
 ) -> None:
     """Verify each query's proposed rows, less padding and repeats. `seen` is a hash table, 2ⁿ long."""
-    n_rows, mask = len(rows.data) // (rows.dims * rows.itemsize), len(seen) - 1
+    n_rows, mask = count_rows(rows), len(seen) - 1
     slot = len(pool.limit) - 1
     for query in range(len(proposed)):
         open_slot(pool, slot, answer, query)

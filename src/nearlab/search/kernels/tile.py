@@ -9,6 +9,8 @@ Between rounded points q and x, with `size` and `step` as `codes.py` stores them
     Manhattan   = size_q + size_x − 2·Σ min(q, x)             since |a − b| = a + b − 2·min(a, b)
     Chebyshev   = max |q − x|
     Minkowski   = (Σ |q − x|ᵖ)^(1/p), to within POWER_ERROR
+    Hamming     = size_q + size_x − 2·Σ q∧x                   on bits, 32 to a word
+    Jaccard     = Hamming / (Hamming + Σ q∧x)
 
 Rows may also have 4-bit codes, two to a byte: the low half meets one word of an 8-bit query, the high half the next.
 
@@ -39,7 +41,7 @@ HEIGHT = 6  # queries in a tile
 _VECTORS = 4 if LANES == 16 else 2  # as many accumulators as the registers hold
 PANEL = 64  # on every CPU, so that stored panels, and the answers that depend on their order, are the same
 
-EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI = range(4)
+EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, JACCARD = range(6)
 SIZE, STEP, REACH, BIAS = range(4)  # terms of a query; a row has the first three, with its error as REACH
 NIBBLE = 0  # as an itemsize
 _NARROW_WORDS = 4  # of nibbles, whose products fit 16-bit sums: 4 · 4 · 15 · 128 < 2¹⁵
@@ -133,6 +135,8 @@ def _split_words(builder: Any, words: Any, itemsize: int) -> list[Any]:
 def _accumulate(builder: Any, norm: int, itemsize: int, sums: Any, row: Any, query: Any, p: Any) -> Any:
     if itemsize == NIBBLE:
         return _nibble_product(builder, sums, row, query)
+    if norm in (HAMMING, JACCARD):
+        return builder.add(sums, call(builder, f"llvm.ctpop.v{LANES}i32", _INTS, builder.and_(row, query)))
     codes = ir.VectorType(I8 if itemsize == 1 else I16, 4 * LANES // itemsize)
     row, query = builder.bitcast(row, codes), builder.bitcast(query, codes)
     if norm == EUCLIDEAN:
@@ -162,7 +166,10 @@ def _distance(builder: Any, norm: int, itemsize: int, sums: Any, row: list[Any],
         return peak
     products = builder.fmul(builder.sitofp(sums, _FLOATS), row[STEP])
     twice = builder.fmul(query[STEP], _filled(_FLOATS, -2))
-    return _fused(builder, products, twice, builder.fadd(row[SIZE], query[SIZE]))
+    distance = _fused(builder, products, twice, builder.fadd(row[SIZE], query[SIZE]))
+    if norm == JACCARD:
+        return builder.fdiv(distance, larger(builder, builder.fadd(distance, products), _filled(_FLOATS, 1)))
+    return distance
 
 
 def _emit_strip(builder: Any, norm: int, itemsize: int, height: int, operands: list[Any]) -> list[Any]:
@@ -238,6 +245,8 @@ def _emit_tile(builder: Any, norm: int, itemsize: int, height: int, operands: li
 
 
 def has_product(norm: int, itemsize: int) -> bool:
+    if norm in (HAMMING, JACCARD):
+        return itemsize == 1
     return itemsize == 2 or norm in (MANHATTAN, CHEBYSHEV) or (HAS_BYTE_PRODUCT and norm == EUCLIDEAN)
 
 
@@ -284,4 +293,5 @@ VARIANTS = {
     for height in (1, tallest_tile(norm))
     if has_product(norm, itemsize)
 }
+BIT_VARIANTS = {(norm, 1, height) for norm in (HAMMING, JACCARD) for height in (1, HEIGHT)}
 compare_tile = tile_for(VARIANTS)
