@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from nearlab.search import costs
+from nearlab.search.backends.partition.axes import AXES_STEP, MOST_DIMS
 from nearlab.search.backends.partition.clustering import FEWEST_MEMBERS, most_centres
-from nearlab.search.backends.partition.reduction import AXES_STEP, MOST_DIMS
 from nearlab.search.kernels import tile
 from nearlab.search.space import Space
 

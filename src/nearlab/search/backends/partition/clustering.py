@@ -11,17 +11,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import leaves_list, linkage
-from scipy.sparse import csr_array
-from scipy.spatial.distance import squareform
 
-from nearlab.search.backends.partition.reduction import plain_space
 from nearlab.search.engine import Engine
 from nearlab.search.kernels.selection import Answer
-from nearlab.search.threads import serial_blas
+from nearlab.search.kmeans import SAMPLE_PER_CENTRE, k_means, like_with_like, squares_between
+from nearlab.search.reduction import plain_space
 from nearlab.typing import Array
 
-SAMPLE_PER_CENTRE = 64
 _SKEW_PENALTY = 3.0  # λ
 _CANDIDATES = 10  # nearest centres, among which the second is chosen
 FEWEST_MEMBERS = 128  # of a partition on average; with fewer, much of its last panel is padding
@@ -68,34 +64,9 @@ def distances_to_centres(centres: Array, vectors: Array, p: float, threads: int)
     return distances
 
 
-def k_means(vectors: Array, n_centres: int, rounds: int, p: float, threads: int) -> Array:
-    """The rows are in random order. Early rounds, which move centres far, need only some of them."""
-    centres = vectors[:n_centres].copy()
-    for turn in range(rounds):
-        rows = vectors[: SAMPLE_PER_CENTRE * n_centres // (1 if 2 * turn >= rounds else 2)]
-        nearest = nearest_centres(centres, rows, 1, p, threads).ids[:, 0]
-        sizes, everyone = np.bincount(nearest, minlength=n_centres), np.arange(len(rows))
-        sums = csr_array((np.ones(len(rows), np.float32), (nearest, everyone)), (n_centres, len(rows))) @ rows
-        centres[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, None]
-        if turn < rounds - 2:  # a centre that is left with hardly a row starts again, within one of the largest
-            idle = np.flatnonzero(sizes * n_centres * 6 < len(rows))
-            crowded = np.argsort(-sizes, kind="stable")[: len(idle)]
-            some_member = np.zeros(n_centres, np.int64)
-            some_member[nearest] = everyone
-            centres[idle] = 0.9 * centres[crowded] + 0.1 * rows[some_member[crowded]]
-    return centres
-
-
-@serial_blas()
-def _squares_between(centres: Array) -> Array:
-    products = centres @ centres.T
-    lengths = np.diagonal(products)
-    return np.maximum(lengths + lengths[:, None] - 2 * products, 0)
-
-
 class Assigner:
     def __init__(self, centres: Array, p: float) -> None:
-        self.centres, self.p, self._between = centres, p, _squares_between(centres)
+        self.centres, self.p, self._between = centres, p, squares_between(centres)
 
     def __call__(self, vectors: Array, threads: int) -> Homes:
         distances, ids, _ = nearest_centres(self.centres, vectors, _CANDIDATES, self.p, threads).found
@@ -125,14 +96,6 @@ def _rows_to_scan(to_centres: Array, homes: Homes, of_neighbors: Homes) -> list[
     return shares
 
 
-def _like_with_like(centres: Array) -> Array:
-    """In this order a query's visits come close together, while its state is still in the cache."""
-    if len(centres) < 3:
-        return centres
-    squares = squareform(_squares_between(centres), checks=False)
-    return centres[leaves_list(linkage(np.sqrt(squares, dtype=np.float64), "ward"))]
-
-
 def pilot_size(n_rows: int) -> int:
     return max(1, min(round(1.8 * math.sqrt(n_rows)), n_rows // FEWEST_MEMBERS))
 
@@ -145,9 +108,13 @@ def cluster(
     sample: Array, n_rows: int, queries: Array, neighbors: Array, p: float, may_copy: bool, threads: int
 ) -> Clustering:
     """A quick clustering shows how many rows a query must scan, and so how many centres repay their own scan."""
+
+    def assign(centres: Array, rows: Array) -> Array:
+        return nearest_centres(centres, rows, 1, p, threads).ids[:, 0]
+
     n_centres, copies_all, share = min(pilot_size(n_rows), len(sample)), False, 0.0
     if neighbors.size and n_centres > 1:
-        pilot = Assigner(k_means(sample[: SAMPLE_PER_CENTRE * n_centres // 2], n_centres, 4, p, threads), p)
+        pilot = Assigner(k_means(sample[: SAMPLE_PER_CENTRE * n_centres // 2], n_centres, 4, assign), p)
         homes = pilot(sample[-20 * n_centres :], threads)  # a centre lies too near the rows that made it
         of_neighbors = pilot(neighbors.reshape(-1, neighbors.shape[2]), threads)
         to_centres = distances_to_centres(pilot.centres, queries, p, threads)
@@ -163,4 +130,4 @@ def cluster(
         best = (_GAIN_FROM_CENTRES * rows * n_centres**_GAIN_FROM_CENTRES) ** (1 / (1 + _GAIN_FROM_CENTRES))
         most = min(most_centres(n_rows), n_rows * (1 + copies_all) // FEWEST_MEMBERS, len(sample))
         n_centres = max(n_centres // 2, min(round(best), most))
-    return Clustering(_like_with_like(k_means(sample, n_centres, 10, p, threads)), copies_all, share)
+    return Clustering(like_with_like(k_means(sample, n_centres, 10, assign)), copies_all, share)

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearlab.errors import InputError, check_number
 from nearlab.search import costs
+from nearlab.search.backends.partition.axes import Axes, choose_axes
 from nearlab.search.backends.partition.budget import Budget
 from nearlab.search.backends.partition.clustering import (
     SAMPLE_PER_CENTRE,
@@ -20,17 +21,17 @@ from nearlab.search.backends.partition.efforts import USUAL_KS, Curves, Examples
 from nearlab.search.backends.partition.layout import Centres, Layout, Packed, coding_for
 from nearlab.search.backends.partition.membership import choose_members, later_members
 from nearlab.search.backends.partition.records import Effort
-from nearlab.search.backends.partition.reduce_kernels import Reducer
-from nearlab.search.backends.partition.reduction import Axes, choose_axes, make_reducer, reduced
 from nearlab.search.backends.partition.searcher import Searcher
 from nearlab.search.engine import Engine, PiecewiseEngine
 from nearlab.search.index import NeighborIndex
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.codes import Coding
+from nearlab.search.kernels.reduce import Reducer
 from nearlab.search.kernels.selection import Answer
 from nearlab.search.metrics import Metric
 from nearlab.search.packing import pack, prefixed, under, unpack
 from nearlab.search.proposals import Vectors
+from nearlab.search.reduction import make_reducer, reduced
 from nearlab.search.space import Space
 from nearlab.search.tuning import EffortRange
 from nearlab.typing import Array
@@ -123,7 +124,7 @@ class PartitionIndex(NeighborIndex):
             rows_met = min(costs.ROWS_MET_PER_CENTRE * pilot_size(len(space)), costs.MOST_ROWS_MET)
             sample = vectors[learners[:_AXES_SAMPLE]]
             axes = choose_axes(sample, *examples, rows_met, space.costs.verify, budget.most_dims, self.random_state)
-        reducer = make_reducer(space, axes)
+        reducer = make_reducer(space, axes.matrix, axes.top_code)
 
         def reduce(points: Array) -> Array:
             return reduced(space, reducer, space.points, False, threads, points)[0]
@@ -205,5 +206,10 @@ class PartitionIndex(NeighborIndex):
     def deserialize(self, data: bytes) -> None:
         arrays = unpack(data)
         axes, centres, grid = Axes(**under("axes", arrays)), Centres(**under("centres", arrays)), under("grid", arrays)
-        layout = Layout(make_reducer(self.space_, axes), centres, axes.lost_noise, Coding(**grid) if grid else None)
+        layout = Layout(
+            make_reducer(self.space_, axes.matrix, axes.top_code),
+            centres,
+            axes.lost_noise,
+            Coding(**grid) if grid else None,
+        )
         self._use(axes, layout, Packed(**under("packed", arrays)), Curves(**under("curves", arrays)))

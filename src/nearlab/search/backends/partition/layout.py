@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.arrays import aligned, padded
+from nearlab.search.backends.partition.axes import LOST_SHARE
 from nearlab.search.backends.partition.membership import Membership
 from nearlab.search.backends.partition.records import (
     BUCKETS,
@@ -14,15 +15,10 @@ from nearlab.search.backends.partition.records import (
     FIXED,
     Partitions,
 )
-from nearlab.search.backends.partition.reduce_kernels import Reducer
-from nearlab.search.backends.partition.reduction import (
-    LOST_SHARE,
-    euclidean_coding,
-    plain_space,
-    reduced,
-)
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.codes import Coding, Panels
+from nearlab.search.kernels.reduce import Reducer
+from nearlab.search.reduction import euclidean_coding, plain_space, reduced
 from nearlab.search.scan import choose_coding, code_sizes, encoded_panels
 from nearlab.search.space import Space
 from nearlab.search.sparse_matrix import spans

@@ -24,7 +24,6 @@ from nearlab.search.backends.partition.records import (
     Partitions,
     Slots,
 )
-from nearlab.search.backends.partition.reduce_kernels import Tile, compare, encode_query, words_in
 from nearlab.search.kernels.distance import Rows
 from nearlab.search.kernels.jit import TRUE, inlined, kernel
 from nearlab.search.kernels.lanes import (
@@ -38,6 +37,7 @@ from nearlab.search.kernels.lanes import (
     splat,
     store,
 )
+from nearlab.search.kernels.reduce import Tile, compare, encode_query, words_in
 from nearlab.search.kernels.selection import (
     Pool,
     bound_kth,

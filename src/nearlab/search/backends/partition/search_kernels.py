@@ -1,7 +1,6 @@
 """Searching partitions in two rounds: the nearest few, and then all that are near enough to matter."""
 
 from nearlab.search.backends.partition.records import SKIPPED, Effort, Partitions, Slots
-from nearlab.search.backends.partition.reduce_kernels import Reducer, Tile, reduce
 from nearlab.search.backends.partition.route_kernels import route, want_the_nearest, want_the_rest
 from nearlab.search.backends.partition.visit_kernels import drop_skipped, list_visitors, visit
 from nearlab.search.kernels.distance import Geometry, Rows
@@ -9,6 +8,7 @@ from nearlab.search.kernels.jit import TRUE, kernel
 from nearlab.search.kernels.lanes import (
     prefetch,
 )
+from nearlab.search.kernels.reduce import Reducer, Tile, reduce
 from nearlab.search.kernels.selection import (
     GAVE_UP,
     HELD,

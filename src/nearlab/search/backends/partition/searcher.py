@@ -11,13 +11,13 @@ from nearlab.search import costs
 from nearlab.search.answers import part_of
 from nearlab.search.arrays import aligned, as_rows, new_scratch, padded
 from nearlab.search.backends.partition.records import BUCKETS, Effort, Partitions, Slots
-from nearlab.search.backends.partition.reduce_kernels import Reducer, Tile
-from nearlab.search.backends.partition.reduction import new_tile
 from nearlab.search.backends.partition.search_kernels import search_partitions
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.jit import typed_like
 from nearlab.search.kernels.lanes import WIDTH
+from nearlab.search.kernels.reduce import Reducer, Tile
 from nearlab.search.kernels.selection import LARGEST_OFFER, Answer, Pool
+from nearlab.search.reduction import new_tile
 from nearlab.search.space import Space
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array

@@ -27,7 +27,6 @@ from nearlab.search.backends.partition.records import (
     Partitions,
     Slots,
 )
-from nearlab.search.backends.partition.reduce_kernels import Tile, compare, words_in
 from nearlab.search.kernels.distance import Geometry, Rows
 from nearlab.search.kernels.jit import Integer, inlined, routine
 from nearlab.search.kernels.lanes import (
@@ -40,6 +39,7 @@ from nearlab.search.kernels.lanes import (
     prefetch,
     store,
 )
+from nearlab.search.kernels.reduce import Tile, compare, words_in
 from nearlab.search.kernels.selection import (
     DUE,
     HELD,
