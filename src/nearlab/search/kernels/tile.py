@@ -32,19 +32,25 @@ from numba.extending import intrinsic
 from nearlab.search.kernels.lanes import F32, I8, I16, I32, I64, call, larger, pick, pointer, repeat
 
 _FEATURES = set((get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
+_HOST = llvmlite.binding.get_host_cpu_name()
 _AVX2 = "+avx2" in _FEATURES or config.CPU_NAME in ("haswell", "x86-64-v3")
 LANES = 16 if "+avx512bw" in _FEATURES else 8 if _AVX2 else 4
 _X86 = llvmlite.binding.get_process_triple().startswith("x86_64")
-HAS_BYTE_PRODUCT = ("+avx512vnni" if LANES == 16 else "+avxvnni") in _FEATURES
+_ARM = llvmlite.binding.get_process_triple().startswith(("aarch64", "arm64"))
+# LLVM lists no features on Apple's CPUs, which all have it.
+_ARM_PRODUCT = _ARM and ("+dotprod" in _FEATURES or (config.CPU_NAME or _HOST).startswith("apple"))
+HAS_BYTE_PRODUCT = _ARM_PRODUCT or ("+avx512vnni" if LANES == 16 else "+avxvnni") in _FEATURES
+CODE_BYTES = 1 if HAS_BYTE_PRODUCT else 2  # the fewest bytes in a code that is multiplied
 
 HEIGHT = 6  # queries in a tile
-_VECTORS = 4 if LANES == 16 else 2  # as many accumulators as the registers hold
+_VECTORS = 4 if LANES == 16 or _ARM else 2  # as many accumulators as the registers hold
 PANEL = 64  # on every CPU, so that stored panels, and the answers that depend on their order, are the same
 
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, JACCARD = range(6)
 SIZE, STEP, REACH, BIAS = range(4)  # terms of a query; a row has the first three, with its error as REACH
 NIBBLE = 0  # as an itemsize
 _NARROW_WORDS = 4  # of nibbles, whose products fit 16-bit sums: 4 · 4 · 15 · 128 < 2¹⁵
+UNSIGNED = -0x7F7F7F80 if HAS_BYTE_PRODUCT else 0  # flipping these bits turns a word of a query into a row's
 POWER_ERROR = 1e-3
 LARGEST_POWER = 12.0  # beyond it, powers of 16-bit differences leave float32
 
@@ -56,7 +62,12 @@ def _filled(kind: Any, value: float) -> Any:
 
 
 def _multiply_add(builder: Any, sums: Any, row: Any, query: Any) -> Any:
-    """Add the products of each word's codes to its lane. 8-bit rows are unsigned, all else signed."""
+    """Add the products of each word's codes to its lane. 8-bit rows are unsigned, all else signed.
+
+    Arm multiplies signed bytes, so there rows must be under 128.
+    """
+    if row.type.element == I8 and _ARM:
+        return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", _INTS, sums, row, query)
     if row.type.element == I8:
         if llvmlite.binding.llvm_version_info < (22,):  # declared on words until then
             row, query = builder.bitcast(row, _INTS), builder.bitcast(query, _INTS)
@@ -132,6 +143,11 @@ def _split_words(builder: Any, words: Any, itemsize: int) -> list[Any]:
     return [builder.sitofp(builder.and_(part, _filled(_INTS, 2**bits - 1)), _FLOATS) for part in shifted]
 
 
+def _is_centred(norm: int, itemsize: int) -> bool:
+    """Whether the 128 is taken out of a row's codes before the product, so that the bias is not needed."""
+    return _ARM and norm == EUCLIDEAN and itemsize == 1
+
+
 def _accumulate(builder: Any, norm: int, itemsize: int, sums: Any, row: Any, query: Any, p: Any) -> Any:
     if itemsize == NIBBLE:
         return _nibble_product(builder, sums, row, query)
@@ -140,10 +156,14 @@ def _accumulate(builder: Any, norm: int, itemsize: int, sums: Any, row: Any, que
     codes = ir.VectorType(I8 if itemsize == 1 else I16, 4 * LANES // itemsize)
     row, query = builder.bitcast(row, codes), builder.bitcast(query, codes)
     if norm == EUCLIDEAN:
-        return _multiply_add(builder, sums, row, query)
+        return _multiply_add(
+            builder, sums, builder.xor(row, _filled(codes, -128)) if _is_centred(norm, itemsize) else row, query
+        )
     low = _extreme(builder, "<", row, query)
     if norm == MANHATTAN and itemsize == 1 and not HAS_BYTE_PRODUCT:
         return _widen(builder, sums, _nibble_product(builder, _filled(_INTS, 0), low, _filled(codes, 1)))
+    if norm == MANHATTAN and itemsize == 1 and _ARM:
+        return call(builder, "llvm.aarch64.neon.udot.v4i32.v16i8", _INTS, sums, low, _filled(codes, 1))
     if norm == MANHATTAN:
         return _multiply_add(builder, sums, low, _filled(codes, 1))
     gap = builder.sub(_extreme(builder, ">", row, query), low)
@@ -187,6 +207,7 @@ def _emit_strip(builder: Any, norm: int, itemsize: int, height: int, operands: l
     sums = []
     for query in range(height):
         bias = builder.bitcast(of_query(query_terms, I64(4 * query + BIAS)), _INTS)
+        bias = _filled(_INTS, 0) if _is_centred(norm, itemsize) else bias
         sums.append([cgutils.alloca_once_value(builder, bias) for _ in range(_VECTORS)])
     halves = 2 if itemsize == NIBBLE else 1
     n_stored = builder.udiv(n_words, I64(halves))
@@ -242,6 +263,26 @@ def _emit_tile(builder: Any, norm: int, itemsize: int, height: int, operands: li
         hit = builder.zext(builder.icmp_unsigned("!=", mask, I64(0)), I64)
         hit_queries = builder.or_(hit_queries, builder.shl(hit, I64(query)))
     return hit_queries
+
+
+@intrinsic
+def code_product(_: Any, row: Any, query: Any, n_words: Any, bias: Any) -> Any:
+    """Σ q·x for one pair of signed codes, which fill whole registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = [
+            context.make_array(kind)(context, builder, array).data
+            for kind, array in zip((row, query), arguments, strict=False)
+        ]
+        sums = cgutils.alloca_once_value(builder, _filled(_INTS, 0))
+        with cgutils.for_range_slice(builder, I64(0), arguments[2], I64(LANES)) as (word, _):
+            own, other = (builder.load(pointer(builder, each, I32, word, LANES), align=4) for each in data)
+            own = builder.xor(own, _filled(_INTS, UNSIGNED))
+            builder.store(_accumulate(builder, EUCLIDEAN, CODE_BYTES, builder.load(sums), own, other, None), sums)
+        product = call(builder, f"llvm.vector.reduce.add.v{LANES}i32", I32, builder.load(sums))
+        return product if _is_centred(EUCLIDEAN, CODE_BYTES) else builder.add(product, arguments[3])
+
+    return types.int32(row, query, types.int64, types.int32), generate
 
 
 def has_product(norm: int, itemsize: int) -> bool:
