@@ -21,7 +21,7 @@ PROPOSAL = 1e-5  # for a query, times the queries in its block
 # Measuring
 ANY_POWER = 50.0  # a column under a general p-norm, against a plain one
 WIDEST_WHITENED_DIFFERENCE = 32  # whitening each difference costs columns²; wider rows are whitened once
-ROWS_SCANNED_PER_VERIFIED = 64
+ROWS_SCANNED_PER_VERIFIED, ROWS_SCANNED_PER_FINISHED = 64, 6
 USUAL_VERIFIED = 1.3  # rows for each neighbour, behind fine codes
 _TILE_SLOWDOWN = {tile.EUCLIDEAN: 1.0, tile.MANHATTAN: 1.2, tile.CHEBYSHEV: 2.0, tile.MINKOWSKI: 25.0}
 _TILE_SLOWDOWN |= {tile.HAMMING: 1.5, tile.JACCARD: 1.5}
@@ -31,6 +31,7 @@ ALWAYS_THIN, WIDEST_TREE = 4, 200  # dimensions in which a tree needs no trial, 
 DOUBTFUL_TREE = 16  # dimensions
 TREE_TRIAL_QUERIES, COARSE_TRIAL_QUERIES = 24, 12
 TREE_TRIAL_PATIENCE = 10  # scanning must have cost this many trials
+SURVEY_PATIENCE, SIEVE_TRIAL_QUERIES = 8, 48
 GIVING_UP = 2  # what a query that 8-bit codes give up wastes, in what they save on another
 WORTH_ORDERING, CACHE_BYTES = 2000, 2**21  # queries, and the size of tree that makes their order matter
 
@@ -108,9 +109,42 @@ class Costs:
         growth = min(1.0, 0.05 + 0.8 * math.sqrt(steps / (self.trial_points / 6)))
         return self.tree_query(k, steps / (self.trial_points / self.n_points) ** growth)
 
+    @property
+    def widest_sketch(self) -> int:
+        return min(self.dims // 2, max(192, self.dims // 4), 512) // 32 * 32
+
+    @property
+    def survey_points(self) -> int:
+        return min(self.n_points // 4, max(2048, 20 * self.widest_sketch**2 // self.dims * 2))
+
+    @property
+    def survey(self) -> float:
+        return 2e-3 + self.survey_points * self.dims * (2e-9 + self.widest_sketch * 7e-11)
+
+    @property
+    def cells(self) -> int:
+        return max(min(self.n_points // 512, 1024), 1)
+
+    def sketch(self, width: int) -> float:
+        """To code one point for the sieve."""
+        return 1e-7 + self.dims * 6e-10 + width * (1e-9 + (self.dims + self.cells) * CODE_PRODUCT)
+
+    def sieve_build(self, width: int, threads: int) -> float:
+        """Part of it runs on one thread, while the others wait."""
+        return 0.015 * threads + 1.5 * self.n_points * self.sketch(width)
+
+    def sieve_query(self, k: int, width: int, finished: float, met: float, measured: float = 0.0) -> float:
+        """From the rows whose sketches it meets, whose full codes it then reads, and that it measures."""
+        filtering = met * (7e-11 + width * 0.87 * CODE_PRODUCT) + finished * (9e-9 + self.dims * 7 * CODE_PRODUCT)
+        return self.sketch(width) + filtering + k * 1.3e-7 + (k + max(measured, 1.5 * k)) * self.verify
+
 
 def partitions_may_pay(costs: Costs) -> bool:
     return costs.n_points >= _FEWEST_PARTITIONED and costs.dims > _THICKEST_TREE
+
+
+def sieve_may_pay(costs: Costs) -> bool:
+    return costs.n_points >= 8000 and 64 <= costs.dims <= 16_384
 
 
 def rows_worth_scanning(costs: Costs, dims: int, n_centres: int) -> int:

@@ -18,6 +18,16 @@ def principal_axes(sample: Array) -> tuple[Array, Array]:
 
 
 @serial_blas()
+def leading_axes(sample: Array, count: int) -> Array:
+    """Close to the first `count` principal axes. If they are few of many, a power step finds their span."""
+    if 3 * count > sample.shape[1]:
+        return principal_axes(sample)[1][:, :count]
+    centred = sample - sample.mean(axis=0)
+    span = np.linalg.qr(centred.T @ (centred @ centred[:: len(centred) // count][:count].T))[0]
+    return span @ principal_axes(centred @ span)[1]
+
+
+@serial_blas()
 def turned(axes: Array, dims: int, seed: int) -> Array:
     """The first `dims` axes, turned at random so that every code has the same share of the variance."""
     turn = np.linalg.qr(np.random.default_rng(seed).normal(size=(dims, dims)))[0]

@@ -27,9 +27,9 @@ def euclidean_coding(origin: Array, unit: float, top: float) -> Coding:
     return Coding(tile.EUCLIDEAN, itemsize, 2.0, origin, unit, -_FARTHEST, _FARTHEST, 1.0, 1.0, top)
 
 
-def new_tile(dims: int) -> Tile:
-    terms = np.zeros((tile.HEIGHT, 4), np.float32)
-    words = aligned((tile.HEIGHT * padded(dims),), np.int32)
+def new_tile(dims: int, lines: int = tile.HEIGHT) -> Tile:
+    terms = np.zeros((lines, 4), np.float32)
+    words = aligned((lines * padded(dims),), np.int32)
     words.fill(0)
     distances = aligned((tile.HEIGHT, tile.PANEL), np.float32)
     return Tile(

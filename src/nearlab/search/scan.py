@@ -67,6 +67,14 @@ def encoded_panels(space: Space, coding: Coding, threads: int, shuffled: bool = 
     return panels
 
 
+def slots_for(answer: Answer, n_words: int) -> int:
+    """How many queries to have in progress."""
+    width = answer.ids.shape[1]
+    usual = min(width, _USUAL_WITHIN_LIMITS) if len(answer.limits) else width
+    tiles = min(_MOST_SLOTS, _BLOCK_BYTES // (4 * n_words + 24 * usual)) // tile.HEIGHT
+    return max(min(tiles, _POOLED_PLACES // (width * tile.HEIGHT)), 4 if width < 10_000 else 1) * tile.HEIGHT
+
+
 class Scan:
     """Every point's codes, in panels. With `may_give_up`, finer codes stand behind these."""
 
@@ -105,9 +113,7 @@ class Scan:
     def search(self, queries: Array, answer: Answer, threads: int) -> int:
         """Returns the rows verified."""
         stop, width = np.zeros(1, np.uint8), answer.ids.shape[1]
-        usual = min(width, _USUAL_WITHIN_LIMITS) if len(answer.limits) else width
-        tiles = min(_MOST_SLOTS, _BLOCK_BYTES // (4 * self.n_words + 24 * usual)) // tile.HEIGHT
-        slots = max(min(tiles, _POOLED_PLACES // (width * tile.HEIGHT)), 4 if width < 10_000 else 1) * tile.HEIGHT
+        slots = slots_for(answer, self.n_words)
         reading = self.panels.words.nbytes * costs.READ_CODE_BYTE
         seconds = len(queries) * self.space.costs.scan(answer.k, self.coding.itemsize) + reading
         few = len(queries) < 4 * tile.HEIGHT * threads and 64 * width * threads < len(self.space)

@@ -1,4 +1,4 @@
-"""From stored rows to the reduced vectors that are partitioned.
+"""From stored rows to reduced vectors.
 
 Under the 2-norm a vector is projected on the leading principal axes. That is the tile again, with the axes as
 its rows: stored times −½ and with no size, its "distance" is their product with the vector.
@@ -116,7 +116,7 @@ def reduce(
         for column in range(0, dims, WIDTH):
             values = load(out, line * dims + column)
             squares = squares + values * values
-        lost[line] = max(lost[line] - total(squares), 0.0)
+        tile.terms[line, SIZE], lost[line] = lost[line], max(lost[line] - total(squares), 0.0)
 
 
 @kernel

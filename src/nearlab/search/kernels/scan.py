@@ -16,17 +16,15 @@ from nearlab.search.kernels.selection import (
     VERIFIED,
     Answer,
     Pool,
+    conclude,
     is_allowed,
     open_slot,
     set_limit,
     settle,
-    sharpen,
     verify,
 )
 from nearlab.search.kernels.tile import BIAS, EUCLIDEAN, HEIGHT, MINKOWSKI, REACH, SIZE, STEP, compare_tile
 from nearlab.typing import Array
-
-_WORTH_SHARPENING = 256  # bytes in a row
 
 
 class Block(NamedTuple):
@@ -134,10 +132,6 @@ def scan(
 
         for slot in range(size):
             if answer.counts[base + slot] != GAVE_UP and not stop[0]:
-                for turn in range(2 if rows.dims * rows.itemsize >= _WORTH_SHARPENING else 1):
-                    if turn:
-                        sharpen(geometry, rows, queries, base + slot, pool, slot, answer.k)
-                    settle(pool, slot, answer)
-                verify(geometry, rows, queries, base + slot, pool, slot, answer)
+                conclude(geometry, rows, queries, base + slot, pool, slot, answer)
             verified += pool.tally[slot, VERIFIED]
     return verified

@@ -34,6 +34,7 @@ LARGEST_OFFER = 64  # candidates that a filter may add between two calls of `set
 GAVE_UP = -1
 MARKED_ROWS = 16
 _RUN = 64
+_WORTH_SHARPENING = 256  # bytes in a row
 
 
 class Answer(NamedTuple):
@@ -148,7 +149,7 @@ def _sort(distances: Array, ids: Array, count: int, spare_distances: Array, spar
 
 
 @routine
-def verify(geometry: Geometry, rows: Any, queries: Any, query: int, pool: Pool, slot: int, answer: Answer) -> None:
+def verify(geometry: Geometry, rows: Any, queries: Any, query: int, pool: Pool, slot: Integer, answer: Answer) -> None:
     """Measure a slot's candidates, merge them into the query's answer, and empty the slot."""
     distances, ids, count = pool.bounds[slot, 0], pool.ids[slot], pool.tally[slot, HELD]
     best, best_ids, known = answer.distances[query], answer.ids[query], answer.counts[query]
@@ -183,7 +184,7 @@ def verify(geometry: Geometry, rows: Any, queries: Any, query: int, pool: Pool, 
 
 
 @inlined
-def settle(pool: Pool, slot: int, answer: Answer) -> bool:
+def settle(pool: Pool, slot: Integer, answer: Answer) -> bool:
     """Tighten a slot's limit and drop what it rules out. Returns whether the slot is still too full."""
     lower, upper, ids, count = pool.bounds[slot, 0], pool.bounds[slot, 1], pool.ids[slot], pool.tally[slot, HELD]
     if count > answer.k:
@@ -201,6 +202,15 @@ def settle(pool: Pool, slot: int, answer: Answer) -> bool:
 
 
 @routine
+def measured_limit(
+    geometry: Geometry, rows: Any, queries: Any, query: int, ids: Array, count: int, pool: Pool, k: int
+) -> float:
+    """The limit that the true distances of k or more rows set."""
+    length = measure(geometry, rows, queries, query, ids, count, pool.spare_distances, pool.vectors)
+    return embedded_distance(geometry, bound_kth(pool.spare_distances, count, k), length) * SLACK
+
+
+@inlined
 def sharpen(geometry: Geometry, rows: Any, queries: Any, query: int, pool: Pool, slot: int, k: int) -> None:
     """After `settle`, measure the k most promising candidates: true distances make a far tighter limit."""
     count = 0
@@ -208,9 +218,19 @@ def sharpen(geometry: Geometry, rows: Any, queries: Any, query: int, pool: Pool,
         pool.spare_ids[count] = pool.ids[slot, place]
         count += pool.bounds[slot, 1, place] <= pool.limit[slot]
     if k <= count < pool.tally[slot, HELD] // 2:
-        length = measure(geometry, rows, queries, query, pool.spare_ids, count, pool.spare_distances, pool.vectors)
-        reach = embedded_distance(geometry, bound_kth(pool.spare_distances, count, k), length)
-        pool.limit[slot] = min(pool.limit[slot], reach * SLACK)
+        pool.limit[slot] = min(
+            pool.limit[slot], measured_limit(geometry, rows, queries, query, pool.spare_ids, count, pool, k)
+        )
+
+
+@inlined
+def conclude(geometry: Geometry, rows: Any, queries: Any, query: int, pool: Pool, slot: int, answer: Answer) -> None:
+    """Turn a slot's last candidates into the answer."""
+    for turn in range(2 if rows.dims * rows.itemsize >= _WORTH_SHARPENING else 1):
+        if turn:
+            sharpen(geometry, rows, queries, query, pool, slot, answer.k)
+        settle(pool, slot, answer)
+    verify(geometry, rows, queries, query, pool, slot, answer)
 
 
 def pool_capacity(width: int) -> int:
