@@ -1,19 +1,23 @@
 """Exact search: its stages, each built when first needed, and what stands behind one that gives a query up.
 
-The stages are a KD-tree, 8-bit codes and 16-bit codes; for sparse rows, an inverted index.
+The stages are a KD-tree, the sieve, 8-bit codes and 16-bit codes; for sparse rows, an inverted index.
 """
 
 import threading
+from collections import Counter
 
 import numpy as np
 
 from nearlab.search import costs
 from nearlab.search.answers import blank_like, continue_in, fill_in, new_answer, part_of
 from nearlab.search.inverted import InvertedIndex
+from nearlab.search.kernels import tile
 from nearlab.search.kernels.selection import GAVE_UP, Answer
 from nearlab.search.scan import Scan, code_sizes
+from nearlab.search.sieve import Sieve
 from nearlab.search.space import Space
-from nearlab.search.stages import Facts, choose_stage
+from nearlab.search.stages import Facts, choose_codes, choose_stage
+from nearlab.search.survey import Survey
 from nearlab.search.tree import SpatialTree
 from nearlab.typing import Array
 
@@ -21,12 +25,21 @@ from nearlab.typing import Array
 class Engine:
     most_copied = costs.MOST_COPIED_BYTES  # for a filter's own engine
 
-    def __init__(self, space: Space, algorithm: str = "auto", leaf_size: int | None = None) -> None:
+    def __init__(
+        self, space: Space, algorithm: str = "auto", leaf_size: int | None = None, may_sieve: bool = False
+    ) -> None:
+        """Behind an approximate backend, a sieve would only repeat its work and take memory."""
         self.space, self.algorithm, self.leaf_size = space, algorithm if space.is_embedded else "brute", leaf_size
         self._lock = threading.Lock()
         self._sizes = code_sizes(space)
         self._scans: dict[int, Scan] = {}
         self._tree: SpatialTree | None = None
+        self._may_sieve = may_sieve
+        self._survey: Survey | None = None
+        self._sieve: Sieve | None = None
+        self._sieve_seconds: dict[int, float] = {}  # for one query, by the magnitude of k
+        self._sifted: Counter[int] = Counter()  # the queries that those come from
+        self._width = 0  # of the sketches
         self._inverted: InvertedIndex | None = None
         self._tree_seconds: dict[int, float] = {}  # for one query, by the magnitude of k
         self._confirmed: set[int] = set()  # those of them that the whole tree has shown
@@ -35,47 +48,53 @@ class Engine:
 
     @property
     def nbytes(self) -> int:
-        return sum(stage.nbytes for stage in [self._tree, self._inverted, *self._scans.values()] if stage)
+        return sum(stage.nbytes for stage in [self._tree, self._sieve, self._inverted, *self._scans.values()] if stage)
 
     def like(self, space: Space) -> "Engine":
         """For other points, under the same limit on memory."""
-        return Engine(space)
+        return Engine(space, may_sieve=self._may_sieve)
 
     def release(self) -> None:
         """Free the stages, which are built again when next needed."""
         with self._lock:
             self._scans, self._tree = {}, None
 
-    def first_stage(self, n_queries: int, k: int, threads: int) -> Scan | SpatialTree | InvertedIndex:
+    def first_stage(self, n_queries: int, k: int, threads: int) -> Scan | SpatialTree | Sieve | InvertedIndex:
         """The stage that a batch of this size starts in, built if need be."""
         self.space.check()
         with self._lock:
             if self.space.is_sparse:
                 self._inverted = self._inverted or InvertedIndex(self.space)
                 return self._inverted
-            facts = self._note_batch(n_queries, k)
-            if (stage := choose_stage(facts)) == "trial":
-                seconds = self._tree_seconds[k.bit_length()] = self._try_tree(k)
-                stage = choose_stage(facts._replace(tree_seconds=seconds))
+            self._scanned_seconds += n_queries * self.space.costs.scan_in_batch(n_queries, k, self._sizes[0])
+            while (stage := choose_stage(self._facts(n_queries, k, threads))) in ("trial", "survey"):
+                if stage == "trial":
+                    self._tree_seconds[k.bit_length()] = self._try_tree(k)
+                else:
+                    self._survey = self._survey or Survey(self.space)
+                    width, self._sieve_seconds[k.bit_length()] = self._survey.best_width(k)
+                    self._width = self._sieve.width if self._sieve else width
+            if stage == "sieve" and self._survey:
+                self._sieve = self._sieve or Sieve(self.space, self._survey.axes, self._width, threads)
+                return self._sieve
             if stage != "tree":
-                return self._scan(self._sizes[-1 if stage == "fine" else 0], threads)
+                return self._scan(stage == "fine", threads)
             if self._tree is None:
                 self._tree = SpatialTree(self.space, self.algorithm == "ball_tree", threads, self.leaf_size)
             return self._tree
 
-    def _scan(self, itemsize: int, threads: int) -> Scan:
-        if itemsize not in self._scans:
+    def _scan(self, is_fine: bool, threads: int) -> Scan:
+        if (itemsize := self._sizes[-1 if is_fine else 0]) not in self._scans:
             self._scans[itemsize] = Scan(self.space, itemsize, itemsize != self._sizes[-1], threads)
         return self._scans[itemsize]
 
-    def _note_batch(self, n_queries: int, k: int) -> Facts:
-        scan_seconds = self.space.costs.scan_in_batch(n_queries, k, self._sizes[0])
-        self._scanned_seconds += n_queries * scan_seconds
+    def _facts(self, n_queries: int, k: int, threads: int) -> Facts:
+        space = self.space
         return Facts(
             self.algorithm,
-            self.space.costs,
+            space.costs,
             n_queries,
-            scan_seconds,
+            space.costs.scan_in_batch(n_queries, k, self._sizes[0]),
             self._scanned_seconds,
             self._tree_seconds.get(k.bit_length()),
             self._tree is not None,
@@ -83,6 +102,10 @@ class Engine:
             self._sizes[-1] in self._scans,
             self._coarse_queries,
             self._coarse_waste,
+            self._may_sieve and space.tile_norm == tile.EUCLIDEAN and costs.sieve_may_pay(space.costs),
+            self._sieve_seconds.get(k.bit_length()),
+            space.costs.sieve_build(self._width, threads) if self._survey and not self._sieve else 0.0,
+            threads,
         )
 
     def _try_tree(self, k: int) -> float:
@@ -116,7 +139,33 @@ class Engine:
             self._confirmed.add(answer.k.bit_length())
             self.search(queries[tried:], part_of(answer, tried, len(queries)), threads)
             return
-        if not (isinstance(stage, Scan) and stage.may_give_up):
+        if isinstance(stage, Sieve):
+            self._sift(stage, queries, answer, threads)
+        elif isinstance(stage, Scan):
+            self._search_codes(stage, queries, answer, threads)
+        else:
+            stage.search(queries, answer, threads)
+
+    def _sift(self, sieve: Sieve, queries: Array, answer: Answer, threads: int) -> None:
+        """The survey was of the rows, and queries may be unlike them. So the first few show what the others cost."""
+        magnitude, tried = answer.k.bit_length(), costs.SIEVE_TRIAL_QUERIES
+        if not self._sifted[magnitude] and len(queries) > 4 * tried:
+            self._sift(sieve, queries[:tried], part_of(answer, 0, tried), threads)
+            self.search(queries[tried:], part_of(answer, tried, len(queries)), threads)
+            return
+        seconds, (left,) = sieve.search(queries, answer, threads), (answer.counts == GAVE_UP).nonzero()
+        seconds += len(left) / len(queries) * self.space.costs.scan(answer.k, self._sizes[0])
+        self._sifted[magnitude] += len(queries)
+        weight = len(queries) / min(self._sifted[magnitude] + tried // 4, len(queries) + 10 * tried)
+        self._sieve_seconds[magnitude] += weight * (seconds - self._sieve_seconds[magnitude])
+        if len(left):
+            with self._lock:
+                scan = self._scan(choose_codes(self._facts(len(left), answer.k, threads)) == "fine", threads)
+            self._search_codes(scan, queries[left], rest := blank_like(answer, left), threads)
+            fill_in(answer, left, rest)
+
+    def _search_codes(self, stage: Scan, queries: Array, answer: Answer, threads: int) -> None:
+        if not stage.may_give_up:
             stage.search(queries, answer, threads)
             return
         n_queries, scan, tried = len(queries), self.space.costs.scan, costs.COARSE_TRIAL_QUERIES
@@ -135,7 +184,7 @@ class Engine:
         if len(left):
             self._coarse_waste += costs.GIVING_UP * len(left) * saving
             with self._lock:
-                finer = self._scan(self._sizes[-1], threads)
+                finer = self._scan(True, threads)
             rest = blank_like(answer, left)
             finer.search(queries[left], rest, threads)
             fill_in(answer, left, rest)

@@ -58,7 +58,7 @@ class ExactIndex(NeighborIndex):
             raise UnsupportedError(f"algorithm={self.algorithm} cannot search {what}; auto can.")
 
     def new_engine(self, space: Space) -> Engine:
-        return Engine(space, self.algorithm, self.leaf_size)
+        return Engine(space, self.algorithm, self.leaf_size, may_sieve=True)
 
     def describe_structure(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm}
