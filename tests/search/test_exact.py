@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from oracle import AWKWARD, METRICS, all_distances, assert_exact, awkward_data, suits, tolerances
 from scipy.spatial.distance import cdist
 
-from nearlab import ExactIndex
+from nearlab import ExactIndex, InputError
 from nearlab.search.answers import new_answer
 from nearlab.search.engine import Engine
 from nearlab.search.kernels import tile
@@ -134,6 +135,20 @@ def test_whole_bytes_are_stored_as_bytes_and_nothing_else_is(last):
     assert_exact(index.search(X[-2:] + 0.25, 3), all_distances(X, X[-2:] + 0.25), 3)
 
 
+@pytest.mark.parametrize(
+    ("kind", "d"), [("float32", 3), ("duplicates", 20), ("int8", 20), ("clusters", 20), ("outliers", 9)]
+)
+def test_queries_one_at_a_time_get_the_answers_of_a_batch(kind, d):
+    X, queries = awkward_data(kind, np.random.default_rng(0), 3000, d)
+    index, turns = ExactIndex().fit(X, ids=np.arange(3000) * 2), np.arange(600) % len(queries)
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda row: index.search(queries[row : row + 1], 20), turns))
+    np.testing.assert_array_equal(np.concatenate(found, axis=1), index.search(queries[turns], 20))
+    with pytest.raises(InputError, match="NaN in row 0"):
+        index.search(np.full((1, d), np.nan), 20)
+    assert index.remove(found[0][1][0, 0]).search(queries[:1], 19)[1].tolist() == found[0][1][:, 1:].tolist()
+
+
 def test_one_query_shared_between_threads():
     X, queries = awkward_data("float32", np.random.default_rng(4), n=40_000, d=400)
     assert_exact(ExactIndex(n_jobs=2).fit(X).search(queries[:1], 7), all_distances(X, queries[:1]), 7)
@@ -191,7 +206,7 @@ def test_a_tree_that_breaks_its_promise_is_left(monkeypatch):
 def test_ctrl_c_stops_a_search_that_would_take_minutes():
     script = """
         import numpy as np
-        from nearlab import ExactIndex
+        from nearlab import ExactIndex, InputError
         X = np.random.default_rng(0).random((100_000, 200), np.float32)
         index = ExactIndex("minkowski", 2.5).fit(X)
         index.search(X[:1], 1)

@@ -19,6 +19,7 @@ from nearlab.search.engine import Engine
 from nearlab.search.growing import Growing
 from nearlab.search.ids import Ids, check_ids
 from nearlab.search.parameters import Configured
+from nearlab.search.shortcut import Shortcut
 from nearlab.search.space import Space
 from nearlab.search.threads import thread_count
 from nearlab.search.view import View
@@ -70,6 +71,11 @@ class Contents:
     @cached_property
     def everything(self) -> View:
         return self.view(None)
+
+    @cached_property
+    def shortcut(self) -> Shortcut | None:
+        is_simple = not (self.approximation or self.alive or len(self.waiting)) and type(self.engine) is Engine
+        return Shortcut(self.engine) if is_simple and self.space.coordinates.are_plain else None
 
     def blocks(self, rows: Array) -> Iterator[Array]:
         """The values of some rows, which ascend."""

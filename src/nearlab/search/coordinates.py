@@ -32,6 +32,11 @@ class Coordinates(NamedTuple):
     gain: float  # the most by which measuring can enlarge a row's values
     is_sparse: bool
 
+    @property
+    def are_plain(self) -> bool:
+        """Any finite row is measured as it is given."""
+        return not (self.metric.transform or self.projection or self.gain or self.is_sparse)
+
     def __call__(self, given: Any, name: str, threads: int) -> Array:
         """Validated rows or queries. The result may share their memory."""
         is_table = self.names and hasattr(given := as_pandas(given), "iloc") and given.ndim == 2

@@ -59,14 +59,18 @@ class Engine:
         with self._lock:
             self._scans, self._tree = {}, None
 
-    def first_stage(self, n_queries: int, k: int, threads: int) -> Scan | SpatialTree | Sieve | InvertedIndex:
-        """The stage that a batch of this size starts in, built if need be."""
+    def first_stage(
+        self, n_queries: int, k: int, threads: int, unnoted: int = 0
+    ) -> Scan | SpatialTree | Sieve | InvertedIndex:
+        """The stage that such a batch starts in, built if need be. `unnoted` queries went straight to the last."""
         self.space.check()
         with self._lock:
             if self.space.is_sparse:
                 self._inverted = self._inverted or InvertedIndex(self.space)
                 return self._inverted
-            self._scanned_seconds += n_queries * self.space.costs.scan_in_batch(n_queries, k, self._sizes[0])
+            self._scanned_seconds += (n_queries + unnoted) * self.space.costs.scan_in_batch(
+                n_queries, k, self._sizes[0]
+            )
             while (stage := choose_stage(self._facts(n_queries, k, threads))) in ("trial", "survey"):
                 if stage == "trial":
                     self._tree_seconds[k.bit_length()] = self._try_tree(k)

@@ -255,7 +255,10 @@ class NeighborIndex(Configured):
 
         `allow` is a collection of ids, or a prepared filter: only those rows are found.
         """
-        contents, threads = self.__fitted(), thread_count(self.n_jobs)
+        contents = self.__fitted()
+        if allow is None and contents.shortcut and (found := contents.shortcut.search(queries, k, self.n_jobs)):
+            return found[0], contents.ids.of_rows(found[1])
+        threads = thread_count(self.n_jobs)
         view, values = self.__view(contents, allow, k), contents.engine.space.coordinates(queries, "queries", threads)
         depth = min(int(k), view.n_points)
         answer = new_answer(len(values), depth, depth)

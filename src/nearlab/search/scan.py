@@ -1,6 +1,8 @@
 """Brute force on integer codes."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +11,10 @@ from nearlab.search.answers import blank_like, part_of
 from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.codes import GROUP, Coding, Panels, encode_panels
+from nearlab.search.kernels.distance import Rows
+from nearlab.search.kernels.jit import bound
 from nearlab.search.kernels.scan import Block, scan
-from nearlab.search.kernels.selection import GAVE_UP, Answer, pool_capacity
+from nearlab.search.kernels.selection import GAVE_UP, Answer, Pool, pool_capacity
 from nearlab.search.space import Space
 from nearlab.search.threads import in_pieces
 from nearlab.typing import Array
@@ -88,9 +92,17 @@ class Scan:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.panels)
 
-    def _run(self, queries: Array, panels: Panels, answer: Answer, slots: int, stop: Array) -> int:
-        blocks = -(-len(queries) // slots)
-        slots = -(-len(queries) // blocks)
+    def _arguments(
+        self,
+        queries: Rows,
+        panels: Panels,
+        answer: Answer,
+        slots: int,
+        stop: Array,
+        new_pool: Callable[[int, int], Pool],
+    ) -> tuple[Any, ...]:
+        n_queries = len(answer.counts)
+        slots = -(-n_queries // -(-n_queries // slots))
         lines = -(-slots // tile.HEIGHT) * tile.HEIGHT
         terms = np.zeros((lines, 4), np.float32)
         block = Block(
@@ -103,12 +115,20 @@ class Scan:
             np.empty(tile.HEIGHT, np.int64),
         )
         space, capacity = self.space, pool_capacity(answer.ids.shape[1])
-        pool = space.new_pool(min(lines, len(queries)), capacity)
+        pool = new_pool(min(lines, n_queries), capacity)
         affordable = len(panels.words) * tile.PANEL // costs.ROWS_SCANNED_PER_VERIFIED
         budget = affordable + capacity // 2 if self.may_give_up else _UNLIMITED
-        return scan(
-            space.geometry, space.rows, as_rows(queries), self.coding, panels, block, pool, answer, budget, stop
-        )
+        return space.geometry, space.rows, queries, self.coding, panels, block, pool, answer, budget, stop
+
+    def _run(self, queries: Array, panels: Panels, answer: Answer, slots: int, stop: Array) -> int:
+        arguments = self._arguments(as_rows(queries), panels, answer, slots, stop, self.space.new_pool)
+        return scan(*arguments)
+
+    def for_one(self, query: Rows, answer: Answer) -> Callable[[], object] | None:
+        """A call that searches for whatever `query` then holds. None if threads should share the rows."""
+        if self.panels.words.nbytes * costs.READ_CODE_BYTE > costs.WORTH_A_THREAD:
+            return None
+        return bound(scan, *self._arguments(query, self.panels, answer, 1, np.zeros(1, np.uint8), self.space.make_pool))
 
     def search(self, queries: Array, answer: Answer, threads: int) -> int:
         """Returns the rows verified."""

@@ -1,6 +1,8 @@
 """KD-trees and ball trees."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,8 +10,10 @@ from nearlab.search import costs
 from nearlab.search.answers import blank_like, fill_in, part_of
 from nearlab.search.arrays import as_rows, check_matrix
 from nearlab.search.kernels import tree as kernels
+from nearlab.search.kernels.distance import Rows
+from nearlab.search.kernels.jit import bound
 from nearlab.search.kernels.lanes import WIDTH
-from nearlab.search.kernels.selection import LARGEST_OFFER, Answer, pool_capacity
+from nearlab.search.kernels.selection import LARGEST_OFFER, Answer, Pool, pool_capacity
 from nearlab.search.metrics import resolve_metric
 from nearlab.search.space import Space
 from nearlab.search.threads import in_pieces
@@ -82,14 +86,23 @@ class SpatialTree:
         fill_in(answer, order, ordered)
         return steps
 
+    def _arguments(
+        self, queries: Rows, answer: Answer, stop: Array, new_pool: Callable[[int, int], Pool]
+    ) -> tuple[Any, ...]:
+        space, pool = self.space, new_pool(1, pool_capacity(answer.ids.shape[1]))
+        scratch = np.empty((kernels.STACK, 2)), space.scratch()
+        return space.geometry, space.rows, queries, self.tree, self.noise, pool, answer, *scratch, stop
+
+    def for_one(self, query: Rows, answer: Answer) -> Callable[[], object]:
+        """A call that searches for whatever `query` then holds."""
+        return bound(kernels.descend, *self._arguments(query, answer, np.zeros(1, np.uint8), self.space.make_pool))
+
     def _search(self, queries: Array, answer: Answer, threads: int) -> int:
         space, stop = self.space, np.zeros(1, np.uint8)
 
         def work(start: int, end: int) -> int:
-            pool = space.new_pool(1, pool_capacity(answer.ids.shape[1]))
             rows, part = as_rows(queries[start:end]), part_of(answer, start, end)
-            scratch = np.empty((kernels.STACK, 2)), space.scratch()
-            return kernels.descend(space.geometry, space.rows, rows, self.tree, self.noise, pool, part, *scratch, stop)
+            return kernels.descend(*self._arguments(rows, part, stop, space.new_pool))
 
         seconds = len(queries) * space.costs.tree_query(answer.k)
         return sum(in_pieces(work, len(queries), seconds, threads, stop=stop))

@@ -6,7 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -105,6 +105,10 @@ def kernel(function: Function) -> Function:
 def typed_like(function: Function, *arguments: Any) -> Function:
     """A kernel for exactly these types, unchecked: typing nested records takes longer than a short search."""
     return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+
+
+def bound(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+    return partial(typed_like(function, *arguments), *arguments)
 
 
 def routine(function: Function) -> Function:
