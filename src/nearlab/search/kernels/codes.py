@@ -17,14 +17,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search.kernels.distance import Geometry, Rows, count_rows, embed
+from nearlab.search.kernels.distance import Geometry, Rows, count_rows, embed, fetch
 from nearlab.search.kernels.jit import FALSE, generic, inlined, kernel
 from nearlab.search.kernels.lanes import (
     WIDTH,
+    first,
+    interleave,
     largest,
     load,
     maximum,
     minimum,
+    multiply_add,
     rounded,
     splat,
     store,
@@ -59,79 +62,118 @@ class Panels(NamedTuple):
 
 
 @inlined
-def _clip(coding: Coding, point: Array, dims: int) -> tuple[float, float]:
-    """Move a point into the box, in units. Returns its excess, and the step that fits it into codes."""
-    low, high = splat(coding.low * coding.unit), splat(coding.high * coding.unit)
-    excess = peaks = squares = splat(0.0)
+def _centre(coding: Coding, point: Array, dims: int, out: Array) -> tuple[float, float]:
+    """Write a point in units from the origin, with zeros as padding. Returns its peak and its squared length."""
+    peaks = squares = splat(0.0)
     for start in range(0, dims, WIDTH):
-        centred = load(point, start) - load(coding.origin, start)
+        scaled = first(
+            (load(point, start) - load(coding.origin, start)) * splat(1.0 / coding.unit), dims - start, splat(0.0)
+        )
+        store(out, start, scaled)
+        peaks, squares = maximum(peaks, abs(scaled)), multiply_add(scaled, scaled, squares)
+    return largest(peaks), total(squares)
+
+
+@inlined
+def _clip(coding: Coding, point: Array, dims: int, out: Array) -> float:
+    """As `_centre`, but moved into the box. Returns its excess."""
+    low, high, excess = splat(coding.low * coding.unit), splat(coding.high * coding.unit), splat(0.0)
+    for start in range(0, dims, WIDTH):
+        centred = first(load(point, start) - load(coding.origin, start), dims - start, splat(0.0))
         clipped = minimum(maximum(centred, low), high)
-        scaled = clipped * splat(1.0 / coding.unit)
-        store(point, start, scaled)
+        store(out, start, clipped * splat(1.0 / coding.unit))
         excess = excess + abs(centred - clipped)  # the 1-norm bounds all others
-        peaks, squares = maximum(peaks, abs(scaled)), squares + scaled * scaled
-    if coding.norm != EUCLIDEAN:
-        return total(excess), 1.0
+    return total(excess)
+
+
+@inlined
+def _with_own_step(
+    coding: Coding, point: Array, dims: int, signed: bool, words: Array, scaled: Array
+) -> tuple[float, float, float, float, float]:
+    """`encode` under the 2-norm."""
+    (peak, squared), excess = _centre(coding, point, dims, scaled), 0.0
+    if peak > coding.high:
+        excess, peak = _clip(coding, point, dims, scaled), coding.high * 1.000001
+        squared = dims * peak * peak
     # Rounding adds at most √dims/2 to the length. Codes no longer than 2^15.5 cannot overflow an int32 product.
-    by_length = math.sqrt(total(squares)) * (1.0 / (46000.0 - 0.5 * math.sqrt(dims)))
-    by_peak = largest(peaks) * (1.0 / coding.top)
-    return total(excess), np.float64(np.float32(max(by_length, by_peak, 1e-18)))
+    by_length = math.sqrt(squared) * (1.0 / (46000.0 - 0.5 * math.sqrt(dims))) if coding.top**2 * dims > 2e9 else 0.0
+    step = np.float64(np.float32(max(by_length, peak * (1.0 / coding.top), 1e-18)))
+    # The byte product wants one side unsigned; the tile's bias takes the 128 out again.
+    offset, sums, squares, lost = (
+        splat(128.0 if coding.itemsize == 1 and not signed else 0.0),
+        splat(0.0),
+        splat(0.0),
+        splat(0.0),
+    )
+    for start in range(0, dims, WIDTH):
+        values = load(scaled, start)
+        codes = rounded(values * splat(1.0 / step))
+        store_codes(words, coding.itemsize, start, codes + offset)
+        gap = multiply_add(codes, splat(-step), values)
+        sums, squares, lost = sums + codes, multiply_add(codes, codes, squares), multiply_add(gap, gap, lost)
+    size = total(squares) * step * step
+    error = math.sqrt(total(lost)) + 5e-4 * math.sqrt(size) + 1e-15  # the last covers underflow
+    return size, step, error, excess, total(sums)
+
+
+@inlined
+def _on_grid(
+    coding: Coding, point: Array, dims: int, words: Array, scaled: Array
+) -> tuple[float, float, float, float, float]:
+    """`encode` under the other norms."""
+    excess, sums, lost, peaks = _clip(coding, point, dims, scaled), splat(0.0), splat(0.0), splat(0.0)
+    for start in range(0, dims, WIDTH):
+        values = load(scaled, start)
+        codes = rounded(values)
+        store_codes(words, coding.itemsize, start, codes)
+        sums, lost, peaks = sums + codes, lost + abs(values - codes), maximum(peaks, abs(values - codes))
+    if coding.norm == MANHATTAN:
+        return total(sums), 1.0, total(lost) + 2.5e-7 * total(sums) + 1e-9, excess, 0.0
+    # ‖r‖ₚ ≤ ‖r‖₁^(1/p)·‖r‖∞^(1 − 1/p); the margin covers the powers of zero, which the tile raises
+    peak = largest(peaks) + 1e-9
+    return 0.0, 1.0, peak * (total(lost) / peak + 1.0) ** (1.0 / coding.p) + 0.25, excess, 0.0
 
 
 @generic
 def encode(
     geometry: Geometry, coding: Coding, rows: Rows, row: int, is_query: bool, signed: bool, words: Array, scratch: Array
 ) -> tuple[float, float, float, float, float]:
-    """Write a row's codes to `words`. Returns its size, step, error, excess and the sum of its codes."""
-    point = scratch[0]
+    """Write a row's codes to `words`. Returns its size, step, error, excess and, for a bias, the sum of its codes."""
     noise = embed(geometry, rows, row, is_query, scratch)
-    store(point, geometry.dims, load(coding.origin, geometry.dims))  # padding gets code zero
-    excess, step = _clip(coding, point, geometry.dims)
-    # The byte product wants one side unsigned; the tile's bias takes the 128 out again.
-    offset = splat(128.0 if coding.norm == EUCLIDEAN and coding.itemsize == 1 and not signed else 0.0)
-    sums = squares = lost = peaks = splat(0.0)
-    for start in range(0, geometry.dims, WIDTH):
-        values = load(point, start)
-        codes = rounded(values * splat(1.0 / step))
-        store_codes(words, coding.itemsize, start, codes + offset)
-        gap = abs(values - codes * splat(step))
-        sums = sums + codes
-        if coding.norm == EUCLIDEAN:
-            squares, lost = squares + codes * codes, lost + gap * gap
-        else:
-            lost, peaks = lost + gap, maximum(peaks, gap)
-    code_sum = total(sums)
     if coding.norm == EUCLIDEAN:
-        size = total(squares) * step * step
-        error = math.sqrt(total(lost)) + 5e-4 * math.sqrt(size) + 1e-15  # the last covers underflow
-    elif coding.norm == MANHATTAN:
-        size, error = code_sum, total(lost) + 2.5e-7 * code_sum + 1e-9
-    else:  # ‖r‖ₚ ≤ ‖r‖₁^(1/p)·‖r‖∞^(1 − 1/p); the margin covers the powers of zero, which the tile raises
-        peak = largest(peaks) + 1e-9
-        size, error = 0.0, peak * (total(lost) / peak + 1.0) ** (1.0 / coding.p) + 0.25
+        size, step, error, excess, code_sum = _with_own_step(
+            coding, scratch[0], geometry.dims, signed, words, scratch[2]
+        )
+    else:
+        size, step, error, excess, code_sum = _on_grid(coding, scratch[0], geometry.dims, words, scratch[2])
     return size, step, (error + noise * (1.0 / coding.unit)) * (1.0 + 1e-5), excess, code_sum
+
+
+@inlined
+def fill_lanes(words: Array, panel: Array, lane: int) -> None:
+    """From the padded words of `GROUP` rows."""
+    for word in range(0, len(panel), WIDTH):
+        interleave(words[0, word:], words.shape[1], panel[word, lane:], len(panel) - word)
 
 
 @kernel
 def encode_panels(
     geometry: Geometry, coding: Coding, rows: Rows, panels: Panels, start: int, stop: int, words: Array, scratch: Array
 ) -> None:
-    last_row = count_rows(rows) - 1
+    last_row, ahead = count_rows(rows) - 1, 1 + 2048 // (rows.dims * rows.itemsize)
     for panel in range(start, stop):
         target, terms = panels.words[panel], panels.terms[panel]
         for base in range(0, PANEL, GROUP):
             for lane in range(base, base + GROUP):
                 row, own = panels.first_row[panel] + lane, words[lane - base]
+                fetch(rows, min(row + ahead, last_row))
                 size, step, error, excess, _ = encode(
                     geometry, coding, rows, min(row, last_row), FALSE, FALSE, own, scratch
                 )
                 terms[SIZE, lane], terms[STEP, lane] = size, step
                 terms[REACH, lane] = error if row <= last_row else math.nan  # padding never passes
                 panels.excess[panel, lane] = excess
-            for word in range(len(target)):
-                line = target[word, base:]
-                for lane in range(GROUP):
-                    line[lane] = words[lane, word]
+            fill_lanes(words, target, base)
 
 
 @inlined

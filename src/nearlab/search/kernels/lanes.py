@@ -219,6 +219,14 @@ def floats_at_most(builder: Any, data: Any, position: Any, limit: Any) -> Any:
     return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", values, repeat(builder, limit, WIDTH)), I16), I64)
 
 
+@_operation(types.none, None, None)
+def lower_to(builder: Any, minima: Any, values: Any) -> None:
+    """Sixty-four float32 minima take in as many values."""
+    for start in range(0, 64, WIDTH):
+        kept, new = (pointer(builder, data, F32, I64(start), WIDTH) for data in (minima, values))
+        builder.store(_smaller(builder, builder.load(new, align=4), builder.load(kept, align=4)), kept, align=4)
+
+
 @_operation(types.int64, types.int64)
 def count_bits(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
@@ -247,6 +255,23 @@ def copy_words(builder: Any, source: Any, start: Any, target: Any, position: Any
     """Sixteen 32-bit values, unchanged."""
     words = builder.load(pointer(builder, source, I32, start, WIDTH), align=1)
     builder.store(words, pointer(builder, target, I32, position, WIDTH), align=1)
+
+
+@_operation(types.none, None, types.int64, None, types.int64)
+def interleave(builder: Any, source: Any, stride: Any, target: Any, count: Any) -> None:
+    """Of sixteen lines of 32-bit words, `stride` apart, the first `count` words (up to 16) go to lines 64 apart."""
+    lines = [
+        builder.load(pointer(builder, source, I32, builder.mul(stride, I64(line)), WIDTH), align=4)
+        for line in range(WIDTH)
+    ]
+    zips = [
+        ir.Constant(lines[0].type, [half + lane // 2 + WIDTH * (lane % 2) for lane in range(WIDTH)]) for half in (0, 8)
+    ]
+    for _ in range(4):  # four perfect shuffles transpose them
+        lines = [builder.shuffle_vector(lines[line], lines[line + 8], each) for line in range(8) for each in zips]
+    for word, line in enumerate(lines):
+        with builder.if_then(builder.icmp_signed(">", count, I64(word))):
+            builder.store(line, pointer(builder, target, I32, I64(64 * word), WIDTH), align=4)
 
 
 @_operation(types.none, None, types.int64)

@@ -20,6 +20,8 @@ from nearlab.search.kernels.lanes import (
 )
 from nearlab.typing import Array
 
+_LONG_ROW = 2048  # bytes
+
 
 @kernel
 def value_range(rows: Rows) -> tuple[float, float]:
@@ -43,8 +45,14 @@ def _mix(state: Integer, word: Integer) -> Integer:
 
 @inlined
 def _hash(data: Array, start: int, size: int) -> int:
-    state = size
-    for word in range(size >> 3):
+    state, done = size, 0
+    if size >= _LONG_ROW:  # four chains keep the multiplier busy
+        second = third = fourth = done = size >> 5 << 2
+        for at in range(start, start + 8 * done, 32):
+            state, second = _mix(state, load_word(data, at)), _mix(second, load_word(data, at + 8))
+            third, fourth = _mix(third, load_word(data, at + 16)), _mix(fourth, load_word(data, at + 24))
+        state = _mix(_mix(_mix(_mix(state, 0), second), third), fourth)
+    for word in range(done, size >> 3):
         state = _mix(state, load_word(data, start + 8 * word))
     for byte in range(size & ~7, size):
         state = _mix(state, np.int64(data[start + byte]))

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearlab.search.kernels.codes import Coding, Panels
+from nearlab.search.kernels.codes import GROUP, Coding, Panels, fill_lanes
 from nearlab.search.kernels.distance import Geometry, Rows, fetch
 from nearlab.search.kernels.jit import FALSE, Integer, inlined, kernel
 from nearlab.search.kernels.lanes import (
@@ -199,16 +199,18 @@ def code_points(
 
 
 @kernel
-def fill_panels(coded: Coded, members: Array, panels: Panels, start: int, stop: int) -> None:
-    """A member of −1 is padding."""
+def fill_panels(coded: Coded, members: Array, panels: Panels, start: int, stop: int, words: Array) -> None:
+    """A member of −1 is padding. `words` is scratch for `GROUP` rows."""
     for panel in range(start, stop):
-        words, terms = panels.words[panel], panels.terms[panel]
+        terms = panels.terms[panel]
         for lane in range(PANEL):
-            prefetch(coded.sketches[max(members[panel, lane], 0)], 0)
-        for lane in range(PANEL):
-            row = max(members[panel, lane], 0)
-            source, target = coded.sketches[np.uint64(row)], np.uint64(lane)
-            for word in range(len(words)):
-                words[word, target] = source[word] ^ UNSIGNED
+            for word in range(0, coded.sketches.shape[1], WIDTH):
+                prefetch(coded.sketches[max(members[min(panel + 1, stop - 1), lane], 0)], word)
+            row = np.uint64(max(members[panel, lane], 0))
+            source, own = coded.sketches[row], words[lane % GROUP]
+            for word in range(len(source)):
+                own[word] = source[word] ^ UNSIGNED
             terms[SIZE, lane], terms[STEP, lane] = coded.sketch_terms[row, SIZE], coded.sketch_terms[row, STEP]
             terms[REACH, lane] = coded.sketch_terms[row, REACH] if members[panel, lane] >= 0 else math.nan
+            if lane % GROUP == GROUP - 1:
+                fill_lanes(words, panels.words[panel], lane + 1 - GROUP)
