@@ -1,6 +1,7 @@
 """What searching costs, in rough seconds on one thread. They steer choices, and never change an exact answer."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 
@@ -28,7 +29,7 @@ _TILE_SLOWDOWN |= {tile.HAMMING: 1.5, tile.JACCARD: 1.5}
 
 # Stages
 ALWAYS_THIN, WIDEST_TREE = 4, 200  # dimensions in which a tree needs no trial, and past which it gets none
-DOUBTFUL_TREE = 16  # dimensions
+DOUBTFUL_TREE, DOUBTFUL_CODES = 16, 512  # dimensions
 TREE_TRIAL_QUERIES, COARSE_TRIAL_QUERIES = 24, 12
 TREE_TRIAL_PATIENCE = 10  # scanning must have cost this many trials
 SURVEY_PATIENCE, SIEVE_TRIAL_QUERIES = 8, 48
@@ -82,6 +83,11 @@ class Costs:
             selection = k * (math.log2(self.n_points / k + 1) * 1.5e-8 + 1.5 * self.verify)
             seconds = self._scans[k, code_size] = self.n_points * (pair + self._unfiltered) + selection
         return seconds
+
+    def blurred_seconds(self, k: int, blur: float) -> float:
+        """Of verifying needless rows, if distances are normal and each point's codes are off by `blur` deviations."""
+        normal = NormalDist()
+        return (normal.cdf(normal.inv_cdf(k / self.n_points) + 5 * blur) * self.n_points - k) * self.verify
 
     def scan_in_batch(self, n_queries: int, k: int, code_size: int) -> float:
         """One or two queries leave most of a tile idle."""

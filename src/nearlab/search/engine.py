@@ -3,8 +3,8 @@
 The stages are a KD-tree, the sieve, 8-bit codes and 16-bit codes; for sparse rows, an inverted index.
 """
 
+import math
 import threading
-from collections import Counter
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from nearlab.search.answers import blank_like, continue_in, fill_in, new_answer,
 from nearlab.search.inverted import InvertedIndex
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.selection import GAVE_UP, Answer
-from nearlab.search.scan import Scan, code_sizes
+from nearlab.search.scan import Scan, coarse_blur, code_sizes
 from nearlab.search.sieve import Sieve
 from nearlab.search.space import Space
 from nearlab.search.stages import Facts, choose_codes, choose_stage
@@ -38,7 +38,7 @@ class Engine:
         self._survey: Survey | None = None
         self._sieve: Sieve | None = None
         self._sieve_seconds: dict[int, float] = {}  # for one query, by the magnitude of k
-        self._sifted: Counter[int] = Counter()  # the queries that those come from
+        self._sifted: dict[int, int] = {}  # the queries that those come from
         self._width = 0  # of the sketches
         self._inverted: InvertedIndex | None = None
         self._tree_seconds: dict[int, float] = {}  # for one query, by the magnitude of k
@@ -81,6 +81,8 @@ class Engine:
             if stage == "sieve" and self._survey:
                 self._sieve = self._sieve or Sieve(self.space, self._survey.axes, self._width, threads)
                 return self._sieve
+            if stage == "coarse" and not self._scans and self._would_blur(k):
+                self._coarse_queries, self._coarse_waste, stage = 1, math.inf, "fine"
             if stage != "tree":
                 return self._scan(stage == "fine", threads)
             if self._tree is None:
@@ -91,6 +93,14 @@ class Engine:
         if (itemsize := self._sizes[-1 if is_fine else 0]) not in self._scans:
             self._scans[itemsize] = Scan(self.space, itemsize, itemsize != self._sizes[-1], threads)
         return self._scans[itemsize]
+
+    def _would_blur(self, k: int) -> bool:
+        """In very many dimensions all rows may be about equally far, and making 8-bit codes would be wasted."""
+        space = self.space
+        is_doubtful = space.costs.dims >= costs.DOUBTFUL_CODES and space.tile_norm == tile.EUCLIDEAN
+        if not (is_doubtful and len(self._sizes) > 1 and len(space) > 4 * k):
+            return False
+        return space.costs.blurred_seconds(k, coarse_blur(space)) > space.costs.scan(k, 2) - space.costs.scan(k, 1)
 
     def _facts(self, n_queries: int, k: int, threads: int) -> Facts:
         space = self.space
@@ -153,13 +163,13 @@ class Engine:
     def _sift(self, sieve: Sieve, queries: Array, answer: Answer, threads: int) -> None:
         """The survey was of the rows, and queries may be unlike them. So the first few show what the others cost."""
         magnitude, tried = answer.k.bit_length(), costs.SIEVE_TRIAL_QUERIES
-        if not self._sifted[magnitude] and len(queries) > 4 * tried:
+        if magnitude not in self._sifted and len(queries) > 4 * tried:
             self._sift(sieve, queries[:tried], part_of(answer, 0, tried), threads)
             self.search(queries[tried:], part_of(answer, tried, len(queries)), threads)
             return
         seconds, (left,) = sieve.search(queries, answer, threads), (answer.counts == GAVE_UP).nonzero()
         seconds += len(left) / len(queries) * self.space.costs.scan(answer.k, self._sizes[0])
-        self._sifted[magnitude] += len(queries)
+        self._sifted[magnitude] = self._sifted.get(magnitude, 0) + len(queries)
         weight = len(queries) / min(self._sifted[magnitude] + tried // 4, len(queries) + 10 * tried)
         self._sieve_seconds[magnitude] += weight * (seconds - self._sieve_seconds[magnitude])
         if len(left):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearlab.search import costs
-from nearlab.search.answers import blank_like, part_of
+from nearlab.search.answers import blank_like, new_answer, part_of
 from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.codes import GROUP, Coding, Panels, encode_panels
@@ -22,6 +22,7 @@ from nearlab.typing import Array
 _BLOCK_BYTES = 400_000  # the queries in progress share the L2 cache with one panel
 _MOST_SLOTS = 240
 _USUAL_WITHIN_LIMITS, _POOLED_PLACES = 16, 2**19  # places that such an answer fills; those of all slots
+_BLUR_SAMPLE = 48
 _UNLIMITED = 2**62
 
 
@@ -29,6 +30,16 @@ def code_sizes(space: Space) -> list[int]:
     """The bytes a code may take here, coarsest first."""
     sizes = [size for size in (1, 2) if tile.has_product(space.tile_norm, size)]
     return sizes if space.is_embedded else sizes[-1:]
+
+
+def coarse_blur(space: Space) -> float:
+    """How far 8-bit codes blur a distance, in deviations of the distances from one row to a few others."""
+    size, dims = min(len(space) - 1, _BLUR_SAMPLE), space.geometry.dims
+    others, answer = 1 + np.arange(size)[None] * (len(space) - 1) // size, new_answer(1, size, size)
+    space.rerank(space.points[:1], others, answer)
+    distances = space.embedded_distances(answer.distances, space.points[:1])[0]
+    deviation = (distances[5 * size // 6] - distances[size // 6]) / 2
+    return space.location[1] / 127 * math.sqrt(dims / 12) / max(float(deviation), 1e-300)
 
 
 def choose_coding(space: Space, itemsize: int) -> Coding:
@@ -113,6 +124,7 @@ class Scan:
             np.empty(padded(self.n_words), np.int32),
             np.empty((tile.HEIGHT, tile.PANEL), np.float32),
             np.empty(tile.HEIGHT, np.int64),
+            np.empty((lines, tile.PANEL), np.float32),
         )
         space, capacity = self.space, pool_capacity(answer.ids.shape[1])
         pool = new_pool(min(lines, n_queries), capacity)
