@@ -1,5 +1,6 @@
 """Checking users' arrays, and storing them in the types that kernels read."""
 
+import math
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -57,10 +58,7 @@ def new_scratch(dims: int) -> Array:
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """An empty array that starts on a cache line: loads that straddle two cost double."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
-    memory = np.empty(size + 64, np.uint8)
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
 
 
@@ -128,8 +126,8 @@ def _as_bytes(given: Array, threads: int) -> Matrix | None:
 def check_matrix(data: Any, name: str, threads: int, copy: bool = False) -> Matrix:
     """Validate `data`. With `copy`, the result is safe from later changes to it."""
     is_small = type(data) is np.ndarray and data.ndim == 2 and 0 < data.nbytes <= _CACHED_BYTES
-    if is_small and not copy and data.dtype in _STORED and data.flags.c_contiguous:  # the usual few queries
-        return Matrix(data, *_copied_range(None, data, 0, name))
+    if is_small and data.dtype in _STORED and data.flags.c_contiguous:
+        return Matrix(data.copy() if copy else data, *_copied_range(None, data, 0, name))
     if is_sparse(data):
         sparse = SparseMatrix.of(data, name)
         return Matrix(sparse, sparse.values.min(initial=0.0), sparse.values.max(initial=0.0))

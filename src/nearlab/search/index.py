@@ -27,6 +27,7 @@ from nearlab.search.proposals import SPARE_PLACES
 from nearlab.search.radius import within
 from nearlab.search.recall import query_recall
 from nearlab.search.space import Space
+from nearlab.search.sparse_matrix import is_sparse
 from nearlab.search.subclassing import backend_state, class_path
 from nearlab.search.threads import thread_count
 from nearlab.search.view import View
@@ -141,7 +142,9 @@ class NeighborIndex(Configured):
         if not len(matrix.values):
             raise InputError("X has no rows.")
         own_ids, sample = Ids.for_rows(len(matrix.values), ids), None
-        engine = self.new_engine(Space.fit(matrix, metric, threads, names=X.columns if hasattr(X, "iloc") else ()))
+        engine = self.new_engine(
+            Space.fit(matrix, metric, threads, names=() if is_sparse(X) else getattr(X, "columns", ()))
+        )
         if queries is not None:
             sample = tuning_sample(engine.space.coordinates(queries, "queries", threads), self.random_state)
             if not (self.is_exact or (self.has_knob() and self.effort is None)):
@@ -256,7 +259,8 @@ class NeighborIndex(Configured):
         `allow` is a collection of ids, or a prepared filter: only those rows are found.
         """
         contents = self.__fitted()
-        if allow is None and contents.shortcut and (found := contents.shortcut.search(queries, k, self.n_jobs)):
+        is_one = allow is None and type(queries) is np.ndarray and queries.shape == (1, self.n_features_in_)
+        if is_one and contents.shortcut and (found := contents.shortcut.search(queries, k, self.n_jobs)):
             return found[0], contents.ids.of_rows(found[1])
         threads = thread_count(self.n_jobs)
         view, values = self.__view(contents, allow, k), contents.engine.space.coordinates(queries, "queries", threads)

@@ -37,17 +37,15 @@ class _Call:
 
 class Shortcut:
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._space, self._shape = engine, engine.space, (1, engine.space.coordinates.n_columns)
+        self._engine, self._space = engine, engine.space
         self._most_k = min(_MOST_K, engine.space.n_rows)
         self._calls: dict[int, _Call] = {}
 
-    def search(self, query: Any, k: Any, n_jobs: int | None) -> tuple[Array, Array] | None:
-        """Distances and rows. None leaves the query to the usual path, which also words any error."""
-        if type(query) is not np.ndarray or query.shape != self._shape or type(k) is not int:
+    def search(self, query: Array, k: Any, n_jobs: int | None) -> tuple[Array, Array] | None:
+        """Distances and rows for a (1, columns) query. None leaves it to the usual path, which words any error."""
+        if type(k) is not int or query.dtype.kind not in "fiub" or not 0 < k <= self._most_k:
             return None
-        if query.dtype.kind not in "fiub" or not 0 < k <= self._most_k:
-            return None
-        call, found = self._calls.pop(k, None) or _Call(self._shape[1], min(k, len(self._space))), None  # ours alone
+        call, found = self._calls.pop(k, None) or _Call(query.shape[1], min(k, len(self._space))), None  # ours alone
         if not call.uses_left:
             call.prepare(self._engine, thread_count(n_jobs))
         call.uses_left -= 1
