@@ -302,7 +302,7 @@ def test_arff_agrees_with_scipy():
         ("t.txt", ARFF, r"ends in \.arff"),
         ("t.txt", "1 1:2 3:4\n-1 2:1 3:0.5\n", r"ends in \.libsvm"),
         ("t.svm", "1 1:2\n\n2 2:1\n1 3:x\n2 1:1\n", "Line 4"),
-        ("t.svm", "1 1:2\n2 2000000000:1\n", "GB with their zeros"),
+        ("t.svm", "1 1:2\n2 2000000000:nan\n", "Line 2.*not finite"),
     ],
 )
 def test_faults_in_other_formats_are_named(name, text, message):

@@ -13,6 +13,7 @@ from nearlab.search.kernels.selection import tied_with
 from nearlab.search.metrics import METRICS, Metric, find_metric, resolve_metric, usual_name
 from nearlab.search.parameters import DEFAULT_RECALL, UnsupportedError
 from nearlab.search.persistence import OtherRowsError
+from nearlab.search.places import has_longitude_first
 from nearlab.search.projection import Projection
 from nearlab.search.recall import query_recall
 from nearlab.search.registry import BACKENDS, backend_name, new_index
@@ -46,6 +47,7 @@ __all__ = [
     "find_duplicates",
     "find_metric",
     "has_effort",
+    "has_longitude_first",
     "in_pieces",
     "inlined",
     "is_index_file",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nearlab.typing import Array
 
-NUMBER, BOOLEAN, DATE, CATEGORY = USED = "number", "boolean", "date", "category"
+NUMBER, BOOLEAN, DATE, CATEGORY, TEXT = USED = "number", "boolean", "date", "category", "text"
 
 
 class NumberStyle(NamedTuple):
@@ -20,7 +20,7 @@ class NumberStyle(NamedTuple):
 class Column:
     name: str
     role: str  # one of USED, or why the column is left out
-    categories: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()  # or for text, the vocabulary
     dayfirst: bool | None = None
     decimal: str | None = None  # None if nothing in the fitted table showed a mark
     missing: tuple[str, ...] = ()  # as the user gave them, and the codes that were found

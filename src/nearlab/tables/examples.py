@@ -10,20 +10,39 @@ import pyarrow.compute as pc
 
 from nearlab.errors import InputError, Remedy, SettingError, suggest
 from nearlab.names import plain_name
-from nearlab.search import check_matrix
+from nearlab.search import check_matrix, is_sparse
 from nearlab.tables.bundled import TASKS, bundled_table
 from nearlab.tables.column import CATEGORY, NUMBER, Column, Typed, number_column
 from nearlab.tables.conventions import column_spellings
 from nearlab.tables.encoding import encode_column, read_cells, read_numbers
-from nearlab.tables.files import kind_of
+from nearlab.tables.files import LIBSVM, kind_of
 from nearlab.tables.ids import read_ids
 from nearlab.tables.keys import check_content_keys, check_file_keys, check_label_keys, check_recall_keys
-from nearlab.tables.matching import Match, encoded_like, known_values, schema_of, training_names
+from nearlab.tables.matching import (
+    Match,
+    encoded_like,
+    expecting_text,
+    is_nameless,
+    known_values,
+    schema_of,
+    stored_like,
+    training_names,
+)
 from nearlab.tables.readers.arrays import Arrays
 from nearlab.tables.readers.opening import existing_file
 from nearlab.tables.schema import Schema
 from nearlab.tables.settings import DataSettings
-from nearlab.tables.sources import DUPLICATES, Origin, Source, from_arrays, origin_of, read_features, read_source
+from nearlab.tables.sources import (
+    DUPLICATES,
+    Origin,
+    Source,
+    from_arrays,
+    from_libsvm,
+    origin_of,
+    read_features,
+    read_source,
+)
+from nearlab.tables.sparse_rows import check_numbering, check_sparse_keys, widened
 from nearlab.tables.table import Cells, Table
 from nearlab.tables.target import Target, read_target, relabelled, unseen_label_notes
 from nearlab.tables.text import label_keys
@@ -81,6 +100,8 @@ class Unlabelled:
 
 def vectors_like(matrix: Array, names: list[str]) -> Rows:
     """What new rows need to know of an index: some of its rows, and the names of its columns, if it has any."""
+    if is_sparse(matrix):  # an index does not know its file, so LIBSVM's index i is its column i
+        return Rows(matrix, None, np.empty((len(matrix), 0)), origin=Origin("libsvm", ()))
     schema, origin = (Schema(map(number_column, names)), Origin("table", tuple(names))) if names else (None, None)
     return Rows(matrix, schema, np.empty((len(matrix), 0)), origin=origin)
 
@@ -90,7 +111,9 @@ def _open(data: DataSettings, labelled: bool) -> tuple[Source, DataSettings]:
     check_file_keys(data)
     if data.path:
         data = replace(data, target=data.target or kind_of(data.path).target)
-        return read_source(existing_file(data.path or ""), data, labelled), data
+        source = read_source(existing_file(data.path or ""), data, labelled)
+        check_sparse_keys(data, source)
+        return source, data
     if not data.name:
         raise InputError("There is no data.", Remedy("path", None, "to a file"), "data to a bundled set")
     source = Source(data.name, Table.of(bundled_table(data.name)), data.spelling)
@@ -100,8 +123,11 @@ def _open(data: DataSettings, labelled: bool) -> tuple[Source, DataSettings]:
 
 def _open_test(data: DataSettings, training: Rows, labelled: bool) -> Source:
     columns = [column.name for column in schema_of(training).used]
-    settings = replace(data, group=None, weight=None, id=None)
-    return read_source(existing_file(data.test or ""), settings, labelled, columns, known_values(training))
+    path, settings = existing_file(data.test or ""), replace(data, group=None, weight=None, id=None)
+    if kind_of(path) is LIBSVM and is_nameless(training):
+        check_numbering(source := from_libsvm(path, settings, stays_sparse=True), training.origin)
+        return source
+    return read_source(path, expecting_text(settings, training), labelled, columns, known_values(training))
 
 
 def _checked_weights(cells: Cells, weights: Array) -> Array:
@@ -151,10 +177,11 @@ def _held_out_source(data: DataSettings, training: Rows) -> Source:
             f"test needs labels of its own, not those in {data.target!r}.", "use .npz files with X and y"
         )
     source = _open_test(data, training, labelled=True)
-    if source.arrays is None:
+    if source.arrays and data.weight and source.arrays.find(data.weight) is not None:
+        source = from_arrays(source.arrays, replace(data, group=None, id=None), labelled=True)
+    if (source := stored_like(source, training)).matrix is None:
         return source._replace(table=source.table.renamed(training_names(source, training, labelled=True)))
-    has_weights = data.weight and source.arrays.find(data.weight) is not None
-    return from_arrays(source.arrays, replace(data, group=None, id=None), labelled=True) if has_weights else source
+    return source
 
 
 def _held_out(
@@ -165,7 +192,7 @@ def _held_out(
     if weight and plain_name(weight.name) not in map(plain_name, source.table.names):
         notes.append(f"{source.name} has no column {weight.name!r}, so its rows count equally.")
         weight = None
-    names = list(source.table.names) if source.arrays is None else training_names(source, training, labelled=True)
+    names = list(source.table.names) if source.matrix is None else training_names(source, training, labelled=True)
     match = Match(training, source, names, beside=[column for column in (quantity, weight) if column])
 
     def numbers(known: Column) -> Array:
@@ -230,7 +257,9 @@ def read_unlabelled(data: DataSettings) -> Unlabelled:
         queries = encoded_like(
             Source(source.name, Table([], [], pd.RangeIndex(len(matrix))), data.spelling, matrix), rows
         )
-    if queries is not None and schema is None:
+    if queries is not None and is_sparse(queries):
+        rows = replace(rows, matrix=widened(rows.matrix, queries.shape[1]))
+    elif queries is not None and schema is None:
         check_matrix(queries, "The query array", 1)
     check_content_keys(data, source, schema)
     ids = read_ids(source.column(data.id)) if data.id else None

@@ -70,6 +70,7 @@ class TableFile:
     def __init__(self, path: Path, layout: Layout, values: Collection[str] = ()) -> None:
         """`values` are words that real rows are known to hold, which therefore start no footer."""
         self.name, self._path, self._values, self._kind = path.name, path, values, kind_of(path)
+        self._text_names = set(map(plain_name, layout.text_names))
         assert self._kind.open is not None
         with reading(path):
             self._contents = self._kind.open(path, layout)
@@ -85,6 +86,8 @@ class TableFile:
     def _without_footer(self, table: Table) -> Table:
         notes: list[str] = []
         is_laid_out = self.header is not None and len(table.names) > 1
+        if self._text_names and (not self.named or plain_name(table.names[0]) in self._text_names):
+            is_laid_out = False  # a row of text alone looks like a remark
         while is_laid_out and len(table) > 1 and len(notes) < _MOST_FOOTER_ROWS and _is_footer(table, self._values):
             first = table.column(0).cell(len(table) - 1).strip()
             notes.append(f"Left out as a footer: {table.rows.name} {table.rows[-1]}, {first[:40]!r}.")

@@ -13,11 +13,14 @@ import pandas as pd
 
 from nearlab.errors import InputError
 from nearlab.names import find_columns, plain_name
-from nearlab.tables.column import Column, number_column
+from nearlab.search import is_sparse
+from nearlab.tables.column import TEXT, Column, number_column
 from nearlab.tables.conventions import column_spellings
 from nearlab.tables.missing_codes import refuse_new_codes
 from nearlab.tables.schema import Schema
+from nearlab.tables.settings import DataSettings
 from nearlab.tables.sources import Origin, Source, array_names, array_table, array_values
+from nearlab.tables.sparse_rows import like_dense, like_sparse
 from nearlab.tables.table import Cells, Table
 from nearlab.tables.target import label_text
 from nearlab.tables.text import MISSING_WORDS, is_present, label_keys, positions_in, without_words
@@ -42,7 +45,14 @@ class Training(Protocol):
     def input_names(self) -> tuple[Any, ...] | None: ...
 
 
+def is_nameless(training: Training) -> bool:
+    """Sparse rows other than text have too many columns to describe each."""
+    return training.schema is None and is_sparse(training.matrix)
+
+
 def schema_of(training: Training) -> Schema:
+    if is_nameless(training):
+        return Schema(())
     return training.schema or Schema(map(number_column, array_names(training.matrix.shape[1])))
 
 
@@ -57,9 +67,25 @@ def _origin(training: Training) -> Origin:
 
 def known_values(training: Training) -> set[str]:
     """The training rows' categories and labels, as plain names."""
-    categories = (word for column in (training.schema.used if training.schema else ()) for word in column.categories)
+    columns = training.schema.used if training.schema and not training.schema.is_text else ()
+    categories = (word for column in columns for word in column.categories)
     labels = (label for classes in training.classes or () for label in classes.tolist())
     return set(map(plain_name, [*categories, *labels]))
+
+
+def expecting_text(data: DataSettings, training: Training) -> DataSettings:
+    """The settings for a file that is to match the training rows."""
+    names = tuple(column.name for column in schema_of(training).used if column.role == TEXT)
+    return replace(data, layout=replace(data.layout, text_names=names))
+
+
+def stored_like(source: Source, training: Training) -> Source:
+    """With sparse rows if the training rows are, and else with dense ones."""
+    if is_nameless(training):
+        return source._replace(matrix=like_sparse(source, training.matrix.shape[1], training.origin))
+    if source.matrix is not None and schema_of(training).is_text:
+        raise InputError(f"{source.name!r} holds only numbers, but the training rows were text.")
+    return like_dense(source, len(_origin(training).columns)) if is_sparse(source.matrix) else source
 
 
 def numbered_sequences(names: Sequence[str]) -> list[list[int]]:
@@ -170,6 +196,8 @@ def _some(names: Sequence[str]) -> str:
 
 def training_names(source: Source, training: Training, labelled: bool = False) -> list[str]:
     """The name in training of each column of the matrix, or else of the table. `labelled` rows have a target."""
+    if is_nameless(training):
+        return []
     origin, own = _origin(training), list(source.table.names)
     if source.matrix is not None:
         if origin.kind == "table":
@@ -204,7 +232,8 @@ class Match:
         self.positions = find_columns([column.name for column in self.schema.used], names, where)
         self._medians: dict[int, float] = {}
         # Semicolons hint at a decimal comma only if the training file, whose marks are known, had none.
-        spelling = replace(first.spelling, semicolons=first.spelling.semicolons and not _origin(training).semicolons)
+        had_semicolons = bool(training.origin and training.origin.semicolons)
+        spelling = replace(first.spelling, semicolons=first.spelling.semicolons and not had_semicolons)
         if first.matrix is None:
             pieces = (table.renamed(names) for table in tables or [first.table])
             self.spellings = column_spellings([*self.schema.used, *beside], pieces, spelling, where)
@@ -216,9 +245,11 @@ class Match:
         """The rows in the columns of the training matrix. NaN marks a missing cell."""
         if piece.matrix is None:
             matrix = self.schema.encode(piece.table.renamed(self._names), self.spellings, repr(piece.name))
-            if not piece.spelling.lists_all_codes:
+            if not (piece.spelling.lists_all_codes or self.schema.is_text):
                 refuse_new_codes(self.schema.used, matrix, self._training.matrix)
             return matrix
+        if is_sparse(piece.matrix):
+            return piece.matrix
         in_order = self.positions == list(range(piece.matrix.shape[1]))
         matrix = piece.matrix if in_order else piece.matrix[:, self.positions]
         if self.schema.is_plain:
@@ -229,7 +260,9 @@ class Match:
 
     def completed(self, matrix: Array) -> Array:
         """With training medians for missing cells, where the model, fitted on a complete array, has none itself."""
-        if self._training.schema or matrix.dtype.kind != "f" or not (missing := np.isnan(matrix)).any():
+        if self._training.schema or is_sparse(matrix):
+            return matrix
+        if matrix.dtype.kind != "f" or not (missing := np.isnan(matrix)).any():
             return matrix
         fill = np.zeros(matrix.shape[1])
         for column in np.flatnonzero(missing.any(axis=0)).tolist():
@@ -241,4 +274,5 @@ class Match:
 
 def encoded_like(source: Source, training: Training) -> Array:
     """Another file's rows in the columns of `training`."""
+    source = stored_like(source, training)
     return Match(training, source, training_names(source, training)).encode(source)

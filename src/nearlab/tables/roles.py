@@ -18,6 +18,7 @@ from nearlab.tables.text import is_present, matches
 from nearlab.typing import Array
 
 ROW_NUMBER, IDENTIFIER, FREE_TEXT, CONSTANT, EMPTY = "row number", "identifier", "free text", "constant", "empty"
+BESIDE_TEXT = "beside the text"
 UNCLEAR = "unclear"  # an identifier or a measurement, which only the user knows
 
 _IDENTIFIER_WORDS = {"id", "uuid", "guid", "identifier", "rowid", "rownames", "qid"}

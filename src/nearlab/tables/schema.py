@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,22 @@ import pandas as pd
 from nearlab.errors import InputError, Remedy
 from nearlab.names import find_columns
 from nearlab.search import in_pieces, thread_count
-from nearlab.tables.column import CATEGORY, NUMBER, USED, Column, Typed
+from nearlab.tables.column import CATEGORY, NUMBER, TEXT, USED, Column, Typed
 from nearlab.tables.conventions import column_spellings
+from nearlab.tables.documents import WordCounter, documents, learn_words, with_vocabulary
 from nearlab.tables.encoding import as_categories, encode_column, read_cells, read_together, typed_categories
 from nearlab.tables.numbers import has_fractions, with_usual_decimal
-from nearlab.tables.roles import EMPTY, ROW_NUMBER, UNCLEAR, Texts, Unread, WholeNumbers, reason_to_leave_out
+from nearlab.tables.roles import (
+    BESIDE_TEXT,
+    EMPTY,
+    FREE_TEXT,
+    ROW_NUMBER,
+    UNCLEAR,
+    Texts,
+    Unread,
+    WholeNumbers,
+    reason_to_leave_out,
+)
 from nearlab.tables.settings import Spelling
 from nearlab.tables.table import Cells, Table, Words
 from nearlab.typing import Array
@@ -44,9 +56,31 @@ class Schema:
         self.roles = tuple(column.role for column in self.used)
         self.is_plain = all(c.role == NUMBER and not c.missing and "%" not in (c.unit or "") for c in self.used)
         self._plain_names = [column.name for column in self.used] if self.is_plain else None
+        self.is_text = TEXT in self.roles  # then all the used columns are
+
+    @property
+    def vocabulary(self) -> tuple[str, ...]:
+        return self.used[0].categories if self.is_text else ()
+
+    @cached_property
+    def _count_words(self) -> WordCounter:
+        return WordCounter(self.vocabulary)
+
+    def _documents(self, table: Table, missing: tuple[str, ...] = (), source: str = "X") -> list[str]:
+        positions = find_columns([column.name for column in self.used], table.names, source)
+        return documents(list(table.select(positions)), self.used[0].missing + missing)
+
+    def _with(self, changed: Iterable[Column]) -> "Schema":
+        by_name = {column.name: column for column in changed}
+        return Schema(by_name.get(column.name, column) for column in self.columns)
 
     def encode(self, table: Table, spellings: Mapping[str, Spelling], source: str = "X") -> Array:
-        """The used columns, matched by name, as (rows, columns) float64. NaN marks a missing cell."""
+        """The used columns, matched by name, as (rows, columns) float64. NaN marks a missing cell.
+
+        Text becomes sparse rows, with a count for each word of the vocabulary.
+        """
+        if self.is_text:
+            return self._count_words(self._documents(table, spellings[self.used[0].name].missing, source))
         pairs = zip(find_columns([column.name for column in self.used], table.names, source), self.used, strict=True)
         return _stack([encode_column(table.column(at), known, spellings[known.name]) for at, known in pairs])
 
@@ -59,8 +93,11 @@ class Schema:
         return self.encode(table, column_spellings(self.used, [table], with_usual_decimal(Spelling(), table)))
 
     def widened(self, frame: pd.DataFrame, encoded: Array) -> "Schema | None":
-        """With the categories that a frame has, as `encoded` shows, and these columns lack. None if there are none."""
+        """With the words or categories that a frame has, as `encoded` shows, and these lack. None if there are none."""
         table, columns = Table.of(frame), {}
+        if self.is_text:
+            words = self._count_words.unseen(self._documents(table))
+            return self._with(with_vocabulary(self.used, [*self.vocabulary, *words])) if words else None
         for known, codes in zip(self.used, encoded.T, strict=True):
             if known.role == CATEGORY and len(unseen := np.flatnonzero(codes < 0)):
                 cells = table.take(unseen).column(find_columns([known.name], table.names)[0])
@@ -70,7 +107,7 @@ class Schema:
                     categories=known.categories + new.categories,
                     spelled=(known.spelled or known.categories) + new.spelled,
                 )
-        return Schema(columns.get(column.name, column) for column in self.columns) if columns else None
+        return self._with(columns.values()) if columns else None
 
 
 def _type_column(
@@ -144,20 +181,56 @@ def type_columns(
     return typed
 
 
-def assemble(typed: Sequence[Typed], names: Sequence[str]) -> tuple[Schema, Array]:
-    """The schema and the matrix of a table whose columns have these names."""
+def read_text(
+    table: Table, names: Sequence[str], spelling: Spelling, others: Sequence[Column] | None = None
+) -> tuple[Schema, Array]:
+    """The named columns as counts of words. The rest are left out, for the reasons in `others` if those are known."""
+    cells = list(table.select(sorted(set(find_columns(names, table.names)))))
+    vocabulary, counts = learn_words(documents(cells, spelling.missing), cells[0].name)
+    columns = with_vocabulary([Column(own.name, TEXT, missing=spelling.missing) for own in cells], vocabulary)
+    return Schema(others or [Column(name, BESIDE_TEXT) for name in table.names])._with(columns), counts
+
+
+def _lone_text(schema: Schema, table: Table, spelling: Spelling, categorical: Collection[str]) -> list[str]:
+    """The columns of free text, if there is no other feature. One that was asked for has been read as categories."""
+    declared = {table.names[at] for at in find_columns(categorical, table.names)}
+
+    def is_free_text(column: Column) -> bool:
+        if column.role != CATEGORY or column.name in declared:
+            return False
+        cells = table.column(find_columns([column.name], table.names)[0])
+        role = reason_to_leave_out(Texts(cells.name, as_categories(cells.words(), spelling)))
+        return role == FREE_TEXT and not cells.is_declared_categorical
+
+    if not all(map(is_free_text, schema.used)):
+        return []
+    return [column.name for column in schema.used or [own for own in schema.columns if own.role == FREE_TEXT]]
+
+
+def assemble(
+    typed: Sequence[Typed], table: Table, spelling: Spelling, categorical: Collection[str] = ()
+) -> tuple[Schema, Array]:
+    """The schema and the matrix of a table, from its typed columns."""
     schema = Schema(column for column, _ in typed)
+    if texts := _lone_text(schema, table, spelling, categorical):
+        return read_text(table, texts, spelling, schema.columns)
     if not schema.used:
         reasons = ", ".join(f"{column.name!r} ({column.role})" for column in schema.columns[:8]) or "there are none"
         raise InputError(
-            f"No column can serve as a feature: {reasons}.", Remedy("features", None, "to the ones to use")
+            f"No column can serve as a feature: {reasons}.",
+            Remedy("features", None, "to the ones to use"),
+            Remedy("text", None, "to those that hold words"),
         )
-    find_columns([column.name for column in schema.used], names)  # a repeated name could not be matched later
+    find_columns([column.name for column in schema.used], table.names)  # a repeated name could not be matched later
     return schema, _stack([values for column, values in typed if column.role in USED])
 
 
-def read_frame(frame: pd.DataFrame, features: Sequence[str] | None, threads: int | None) -> tuple[Schema, Array]:
+def read_frame(
+    frame: pd.DataFrame, features: Sequence[str] | None, threads: int | None, text: Sequence[str] | None = None
+) -> tuple[Schema, Array]:
     """A DataFrame's numbers are taken as they are: none is suspected of standing for a missing value."""
     table = Table.of(frame)
-    typed = type_columns(table, with_usual_decimal(Spelling(), table), features, threads=threads)
-    return assemble(typed, table.names)
+    if text:
+        return read_text(table, text, Spelling())
+    spelling = with_usual_decimal(Spelling(), table)
+    return assemble(type_columns(table, spelling, features, threads=threads), table, spelling)

@@ -21,6 +21,7 @@ class Layout:
     known_names: tuple[str, ...] = ()  # columns that the table must have; the first is sought in the header
     names_are_data: bool = False  # the row that looks like a header is known not to be one
     lone_numbers: bool = False  # a line such as 5,25 or 500 g is known to be one cell
+    text_names: tuple[str, ...] = ()  # columns of free text, whose cells can look like anything
 
     def __post_init__(self) -> None:
         if self.header is not None:
@@ -76,6 +77,7 @@ class DataSettings:
     features: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
     group: str | None = None
     weight: str | None = None
     id: str | None = None
@@ -90,7 +92,7 @@ class DataSettings:
 
     @property
     def picks_columns(self) -> bool:
-        return bool(self.features or self.drop or self.categorical)
+        return bool(self.features or self.drop or self.categorical or self.text)
 
     @property
     def target_is_a_number(self) -> bool:

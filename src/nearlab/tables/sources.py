@@ -1,36 +1,39 @@
 """A file's contents as features, whether it holds a table or arrays."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nearlab.errors import InputError, Remedy, SettingError, check_count
+from nearlab.errors import InputError, Remedy, SettingError, check_count, with_keys
 from nearlab.names import find_columns
-from nearlab.search import LARGEST_VALUE, row_blocks
+from nearlab.search import LARGEST_VALUE, is_sparse, row_blocks
 from nearlab.tables.column import number_column
-from nearlab.tables.files import ARRAYS, PARQUET, TableFile, kind_of
+from nearlab.tables.files import ARRAYS, LIBSVM, PARQUET, TableFile, kind_of
 from nearlab.tables.missing_codes import without_codes
 from nearlab.tables.readers.arrays import Arrays, read_arrays
+from nearlab.tables.readers.libsvm import read_libsvm
 from nearlab.tables.readers.opening import existing_file, reading
 from nearlab.tables.readers.parquet import read_column, read_vectors
-from nearlab.tables.schema import Schema, assemble, type_columns
+from nearlab.tables.roles import FREE_TEXT
+from nearlab.tables.schema import Schema, assemble, read_text, type_columns
 from nearlab.tables.settings import DataSettings, Spelling
 from nearlab.tables.table import Cells, Table
 from nearlab.typing import Array
 
 DUPLICATES = "duplicates"  # as the group, unless a column has that name: identical rows belong together
+_SPARSE_LABELS = Remedy("target", None, "to a .npy file of labels")
 
 
 @dataclass(frozen=True)
 class Origin:
     """How a file was laid out, by which another one without names can be matched to it."""
 
-    kind: Literal["table", "headerless", "array"]
-    columns: tuple[str, ...]  # all of them, in the file's order
+    kind: Literal["table", "headerless", "array", "libsvm"]
+    columns: tuple[str, ...]  # all of them, in the file's order; none for sparse rows
     target: str | None = None  # if it is one of `columns`
     semicolons: bool = False
 
@@ -45,6 +48,10 @@ class Source(NamedTuple):
     arrays: Arrays | None = None
     notes: tuple[str, ...] = ()
     named: bool = True  # False for a table without a header
+
+    @property
+    def is_libsvm(self) -> bool:
+        return kind_of(self.name) is LIBSVM
 
     def positions(self, names: Sequence[str]) -> list[int]:
         remedies = (
@@ -74,6 +81,8 @@ def origin_of(source: Source, data: DataSettings) -> Origin:
         target = data.target and source.column(data.target).name
         names = tuple(source.table.names)
         return Origin("table" if source.named else "headerless", names, target, source.spelling.semicolons)
+    if is_sparse(source.matrix):
+        return Origin("libsvm" if source.is_libsvm else "array", ())
     columns = array_names(source.matrix.shape[1])
     if data.target is None or not data.target_is_a_number:
         return Origin("array", tuple(columns))
@@ -84,6 +93,8 @@ def origin_of(source: Source, data: DataSettings) -> Origin:
 def from_arrays(arrays: Arrays, data: DataSettings, labelled: bool) -> Source:
     """A target is another array of the file, the number of a column, or a .npy file of its own."""
     matrix, columns = arrays.rows, {}
+    if data.target_is_a_number and is_sparse(matrix):
+        raise SettingError(f"target cannot be a column of the sparse rows in {arrays.source!r}.", _SPARSE_LABELS)
     if data.target and data.target_is_a_number:
         width = matrix.shape[1]
         position = check_count("target", int(data.target), -width, width - 1, SettingError) % width
@@ -91,6 +102,8 @@ def from_arrays(arrays: Arrays, data: DataSettings, labelled: bool) -> Source:
         matrix = matrix[:, :-1] if position == width - 1 else np.delete(matrix, position, axis=1)
     elif labelled and data.target and data.target.lower().endswith(".npy"):
         columns[data.target] = read_arrays(existing_file(data.target)).require("X")
+    elif labelled and len(arrays.named) == 1 and is_sparse(matrix):
+        raise InputError(f"{arrays.source!r} holds no labels.", _SPARSE_LABELS, "use `nearlab recall`")
     elif labelled and len(arrays.named) == 1:
         raise InputError(
             f"{arrays.source!r} holds no labels.",
@@ -110,13 +123,20 @@ def from_arrays(arrays: Arrays, data: DataSettings, labelled: bool) -> Source:
     return Source(arrays.source, table, data.spelling, matrix, arrays)
 
 
+def from_libsvm(path: Path, data: DataSettings, stays_sparse: bool) -> Source:
+    table, matrix = read_libsvm(path, data.layout, stays_sparse)
+    return Source(path.name, table, data.spelling, matrix)
+
+
 def read_source(
     path: Path, data: DataSettings, labelled: bool, columns: Sequence[str] = (), values: Collection[str] = ()
 ) -> Source:
     """`columns` and `values` are the training rows' features and words, if this file is to match them."""
     if (kind := kind_of(path)) is ARRAYS:
         return from_arrays(read_arrays(path), data, labelled)
-    if kind is PARQUET and not (labelled or data.features):
+    if kind is LIBSVM and not columns:
+        return from_libsvm(path, data, stays_sparse=False)
+    if kind is PARQUET and not (labelled or data.features or data.text or data.layout.text_names):
         with reading(path):
             vectors = read_vectors(path)
             ids = {data.id: read_column(path, data.id).to_numpy()} if data.id and vectors is not None else {}
@@ -170,8 +190,27 @@ def _candidates(source: Source, data: DataSettings, special: list[str]) -> tuple
     return table.select(at for at in range(len(table.names)) if at not in unwanted), features, categorical
 
 
+def _named_text(source: Source, data: DataSettings, special: list[str]) -> tuple[Schema, Array]:
+    if source.matrix is not None or source.is_libsvm:
+        raise SettingError(f"text does not apply: {source.name!r} holds only numbers.", "leave it out")
+    if other := "features" if data.features else "categorical" if data.categorical else None:
+        raise SettingError(f"{other} does not apply: with data.text, the words are the only features.", "leave it out")
+    table, names, _ = _candidates(source, replace(data, features=data.text), special)
+    return read_text(table, names, source.spelling)
+
+
+def _text_hint(schema: Schema) -> list[str]:
+    names = ",".join(column.name for column in schema.columns if column.role == FREE_TEXT)
+    remedy = Remedy("text", names, "to use its words in place of the other columns")
+    return [with_keys("Free text is left out.", remedy)] * bool(names)
+
+
 def read_features(source: Source, data: DataSettings, special: list[str]) -> tuple[Schema | None, Array, list[str]]:
     """The schema, the matrix and notes. `special` columns have another role; the target is the first."""
+    if data.text:
+        return *_named_text(source, data, special), []
+    if source.matrix is not None and is_sparse(source.matrix):
+        return None, source.matrix, []
     if source.matrix is not None:
         names, codes = array_names(source.matrix.shape[1]), source.spelling.missing
         if not data.picks_columns:  # then only an array with missing values needs named columns, to impute them
@@ -183,4 +222,5 @@ def read_features(source: Source, data: DataSettings, special: list[str]) -> tup
     table, features, categorical = _candidates(source, data, special)
     typed = type_columns(table, source.spelling, features or None, categorical, source.named)
     typed, notes = without_codes(typed, source.spelling) if source.matrix is None else (typed, [])
-    return *assemble(typed, table.names), notes
+    schema, matrix = assemble(typed, table, source.spelling, categorical)
+    return schema, matrix, notes + _text_hint(schema)

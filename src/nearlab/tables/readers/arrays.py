@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from nearlab.errors import InputError, suggest
+from nearlab.search import SparseMatrix, is_sparse
 from nearlab.tables.readers.opening import reading
 from nearlab.typing import Array
 
 _VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 _METRICS = {"angular": "cosine", "normalized": "cosine"}  # the benchmarks' names that differ from ours
+_SPARSE_PARTS = {"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array"}
 
 
 class Arrays(NamedTuple):
@@ -34,6 +37,10 @@ class Arrays(NamedTuple):
         matrices = [array for array in self.named.values() if array.ndim > 1]
         rows = self.find("X", "train")
         rows = rows if rows is not None else matrices[0] if len(matrices) == 1 else self.require("X")
+        if is_sparse(rows) and len(rows):
+            return rows
+        if is_sparse(rows):
+            raise InputError(f"{self.source!r} has no rows.")
         if rows.ndim < 2 or not rows.size or rows.dtype.kind not in "biuf":
             raise InputError(f"{self.source!r} must hold a matrix of numbers, not {rows.dtype} of shape {rows.shape}.")
         return rows.reshape(len(rows), -1)
@@ -53,6 +60,21 @@ def _text(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
+def _sets(named: dict[str, Array], n_items: int, source: str) -> dict[str, Array]:
+    """ann-benchmarks' sets: the items of all rows end to end, and each row's size."""
+    parts = {name: (named[name], named[f"size_{name}"]) for name in ("train", "test") if f"size_{name}" in named}
+    width = max([n_items, *(int(items.max(initial=0)) + 1 for items, _ in parts.values())])
+    rows: dict[str, Array] = {}
+    for name, (items, sizes) in parts.items():
+        if items.ndim != 1 or sizes.min(initial=0) < 0 or sizes.sum() != len(items):
+            raise InputError(f"In {source!r}, the sizes in 'size_{name}' do not add up to the items of {name!r}.")
+        starts = np.append(0, np.cumsum(sizes))
+        members = sparse.csr_array((np.ones(len(items), bool), items, starts), (len(sizes), width))
+        counted = SparseMatrix.of(members, repr(source))
+        rows[name] = SparseMatrix(counted.starts, counted.columns, np.ones(len(counted.values)), width)
+    return rows
+
+
 def _hdf5(path: Path) -> Arrays:
     import h5py
 
@@ -61,6 +83,7 @@ def _hdf5(path: Path) -> Arrays:
         named = {
             name: (item.asstr() if h5py.check_string_dtype(item.dtype) else item)[:] for name, item in sets.items()
         }
+        named |= _sets(named, int(file.attrs.get("dimension", 0)), path.name) if "size_train" in named else {}
         stated = _text(file.attrs.get("distance"))
         return Arrays(path.name, named, _METRICS.get(stated, stated))
 
@@ -94,4 +117,7 @@ def read_arrays(path: Path) -> Arrays:
         if path.suffix.lower() in (".h5", ".hdf5"):
             return _hdf5(path)
         named = _numpy(path)
+        if {"format", "shape", "data"} <= named.keys():  # from scipy.sparse.save_npz
+            named = {name: array for name, array in named.items() if name not in _SPARSE_PARTS}
+            named["X"] = SparseMatrix.of(sparse.load_npz(path), repr(path.name))
         return Arrays(path.name, {n: np.char.decode(a) if a.dtype.kind == "S" else a for n, a in named.items()})

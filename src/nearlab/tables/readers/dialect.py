@@ -46,6 +46,8 @@ def _is_one_column(lines: list[str], separator: str, layout: Layout) -> bool:
     name, (first, *others) = plain_name(layout.known_name), filled
     if name and any(plain_name(line.strip('"')) == name for line in filled):  # unless that line is a title
         return not any(len(row) > 1 and name in map(plain_name, row) for row in rows)
+    if len(layout.text_names) == 1 and (separator == " " or _evidence(rows) < 0.9):  # sentences without a header
+        return not any(name in map(plain_name, row) for row in rows if len(row) > 1 and separator != " ")
     if not all(map(_LONE_NUMBER.fullmatch, others)):
         return False
     if layout.lone_numbers and _LONE_NUMBER.fullmatch(first):

@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import psutil
+from scipy import sparse
 
 from nearlab.errors import InputError
-from nearlab.tables.readers.opening import Contents, open_text
+from nearlab.search import SparseMatrix
+from nearlab.tables.readers.opening import Contents, open_text, reading
 from nearlab.tables.settings import Layout
 from nearlab.tables.table import Table
 from nearlab.typing import Array
 
 LABEL = "label"
-_PREFIX = "index_"  # columns keep the file's own numbers, so that counting from 0 or 1 never shifts them
+INDEX_PREFIX = "index_"  # columns keep the file's own numbers, so that counting from 0 or 1 never shifts them
 _PIECE_BYTES, _CELLS_AT_ONCE = 2**22, 2**23
-_BYTES_A_CELL, _BYTES_A_COLUMN = 16, 3000  # as a column and in the matrix; and to describe it
+_ALWAYS_DENSE, _NEVER_DENSE = 50, 5000  # columns
+_FILLED = 1 / 6  # from this share of cells on, the zeros cost at most four times what the values do
 
 
 class _Block(NamedTuple):
@@ -61,35 +63,58 @@ def _blocks(path: Path, layout: Layout) -> Iterator[_Block]:
                 yield _parsed(lines, path.name)
 
 
-def _own_indexes(path: Path, layout: Layout) -> Array:
-    """From 1, or 0 if the file uses it, to the greatest."""
-    first, last, n_rows = 1, 0, 0
-    for block in _blocks(path, layout):
-        used, n_rows = block.values.indices, n_rows + len(block.lines)
-        first, last = int(used.min(initial=first)), int(used.max(initial=last))
-    if (size := last * (n_rows * _BYTES_A_CELL + _BYTES_A_COLUMN)) > psutil.virtual_memory().total:
-        raise InputError(
-            f"{path.name!r} has {n_rows:,} rows of {last:,} columns, which need {size / 1e9:,.0f} GB with their zeros.",
-            "reduce the columns first",
-        )
-    return np.arange(first, last + 1)
+def _whole(path: Path, layout: Layout) -> _Block:
+    if not (blocks := list(_blocks(path, layout))):
+        raise InputError(f"{path.name!r} has no rows.")
+    if len({bool(len(block.queries)) for block in blocks}) > 1:
+        raise InputError(f"Only some lines of {path.name!r} have a qid.")
+    width = max(block.values.shape[1] for block in blocks)
+    for block in blocks:
+        block.values.resize(len(block.lines), width)
+    lines, values, labels, queries = zip(*blocks, strict=True)
+    return _Block(np.concatenate(lines), sparse.vstack(values, "csr"), np.concatenate(labels), np.concatenate(queries))
+
+
+def _table(block: _Block, indexes: Array, rows: slice = slice(None)) -> Table:
+    """The labels, any queries, and a column for each of `indexes`."""
+    lines, values, labels, queries = block
+    columns = {LABEL: labels[rows]} | ({"qid": queries[rows]} if len(queries) else {})
+    if len(indexes):
+        values = values[rows]
+        values.resize(values.shape[0], indexes.max() + 1)
+        dense = values[:, indexes].toarray(order="F").T
+        columns |= {f"{INDEX_PREFIX}{index}": column for index, column in zip(indexes, dense, strict=True)}
+    stored = [pd.Series(column, copy=False) for column in columns.values()]
+    return Table(list(columns), stored, pd.Index(lines[rows], name="line"))
+
+
+def read_libsvm(path: Path, layout: Layout, stays_sparse: bool) -> tuple[Table, Array | None]:
+    """The labels and sparse rows, in which index i is column i. A narrow or well filled file is one table."""
+    with reading(path):
+        block = _whole(path, layout)
+    values, (n_rows, width) = block.values, block.values.shape
+    is_dense = width <= _ALWAYS_DENSE or (width <= _NEVER_DENSE and values.nnz >= _FILLED * n_rows * width)
+    if is_dense and not stays_sparse:  # as a table, it can be scaled
+        return _table(block, np.arange(values.indices.min(initial=1), width)), None
+    if not (is_finite := np.isfinite(values.data)).all():
+        line = block.lines[np.searchsorted(values.indptr, is_finite.argmin(), "right") - 1]
+        raise InputError(f"Line {line} of {path.name!r} has a value that is not finite, which sparse rows cannot hold.")
+    return _table(block, np.empty(0, int)), SparseMatrix.of(values, repr(path.name))
 
 
 def open_libsvm(path: Path, layout: Layout) -> Contents:
-    """New rows get the training rows' columns, whichever of them they mention."""
-    known = [int(found[1]) for name in layout.known_names if (found := re.fullmatch(rf"{_PREFIX}(\d+)", name))]
-    indexes = np.array(known) if known and len(layout.known_names) > 1 else _own_indexes(path, layout)
+    """New rows for a table: they get its columns, whichever of them they mention."""
+    known = [int(found[1]) for name in layout.known_names if (found := re.fullmatch(rf"{INDEX_PREFIX}(\d+)", name))]
+    if not known:
+        table, rows = read_libsvm(path, layout, stays_sparse=False)
+        if rows is not None:
+            raise InputError(f"{path.name!r} has {rows.shape[1]:,} sparse columns, unlike the training rows.")
+        return Contents(lambda: iter([table]))
 
     def pieces() -> Iterator[Table]:
-        step = max(_CELLS_AT_ONCE // max(len(indexes), 1), 1)
-        for lines, values, labels, queries in _blocks(path, layout):
-            values.resize(len(lines), max(values.shape[1], indexes.max(initial=0) + 1))
-            for start in range(0, len(lines), step):
-                rows = slice(start, start + step)
-                columns = {LABEL: labels[rows]} | ({"qid": queries[rows]} if len(queries) else {})
-                dense = values[rows][:, indexes].toarray(order="F").T
-                columns |= {f"{_PREFIX}{index}": column for index, column in zip(indexes, dense, strict=True)}
-                stored = [pd.Series(column, copy=False) for column in columns.values()]
-                yield Table(list(columns), stored, pd.Index(lines[rows], name="line"))
+        step = max(_CELLS_AT_ONCE // len(known), 1)
+        for block in _blocks(path, layout):
+            for start in range(0, len(block.lines), step):
+                yield _table(block, np.array(known), slice(start, start + step))
 
     return Contents(pieces)
