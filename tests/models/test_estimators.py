@@ -42,7 +42,9 @@ LABELS, VALUES = rng.integers(0, 4, 200), rng.normal(size=(200, 2))
         KNNRegressorCV(),
         KNNTransformer(),
     ],
-    expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": "weights multiply votes"},
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "weights multiply votes" for kind in ("dense", "sparse")
+    },
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

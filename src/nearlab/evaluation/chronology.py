@@ -12,7 +12,7 @@ import numpy as np
 
 from nearlab.evaluation.trial import Trial
 from nearlab.models import Dataset, Recipe, Rule
-from nearlab.search import ExactIndex
+from nearlab.search import ExactIndex, is_sparse
 from nearlab.tables import DATE, Column, Schema
 from nearlab.typing import Array
 
@@ -46,7 +46,7 @@ def _are_dates(values: Array) -> bool:
 
 def time_columns(dataset: Dataset) -> Iterator[tuple[str, Array]]:
     """Dates first, then what is named or written like time. A category's codes are in the order of its text."""
-    used = enumerate(dataset.schema.used if dataset.schema else ())
+    used = enumerate(dataset.schema.used if dataset.schema and not dataset.is_text else ())
     for position, column in sorted(used, key=lambda pair: pair[1].role != DATE):
         values = dataset.matrix[:, position]
         if tells_time(column.name, column.role) or (_are_dates(values[:100]) and _are_dates(values)):
@@ -87,8 +87,9 @@ def _losses(dataset: Dataset, splits: list[tuple[Array, Array]], n_jobs: int | N
     """Each test row's squared error, or Brier score, at the best of a few K."""
     parts, rule = [], Rule()
     ks = np.array([k for k in _KS if k <= min(len(train) for train, _ in splits)])
+    recipe, metric = (Recipe(), "cosine") if is_sparse(dataset.matrix) else (Recipe("standard"), "euclidean")
     for train, test in splits:
-        trial = Trial(dataset.take(train), dataset.take(test), Recipe("standard"), ExactIndex(n_jobs=n_jobs), rule)
+        trial = Trial(dataset.take(train), dataset.take(test), recipe, ExactIndex(metric, n_jobs=n_jobs), rule)
         predictions = trial.predictions(trial.search(ks[-1], [rule])[rule.ties], rule, ks, shares=True)[0]
         votes, truth = predictions.votes, predictions.truth
         if dataset.classes:

@@ -20,8 +20,17 @@ from nearlab.evaluation.plan import make_plan
 from nearlab.evaluation.scoring import choose_scoring
 from nearlab.evaluation.selection import SELECTIONS, fold_mean
 from nearlab.evaluation.winner import fit_winner, model_for
-from nearlab.models import Dataset, Explanation, check_fitted, note_input, read_dataset, resolve_k, store_parameters
-from nearlab.search import UnsupportedError, new_index
+from nearlab.models import (
+    Dataset,
+    Explanation,
+    check_fitted,
+    note_input,
+    read_dataset,
+    resolve_k,
+    store_parameters,
+    takes_sparse,
+)
+from nearlab.search import SparseMatrix, UnsupportedError, new_index
 from nearlab.typing import Array
 
 _MOST_KS = 100_000
@@ -58,6 +67,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         epsilon: float = 0.0,
         sigma: float | None = None,
         features: Any = None,
+        text: Any = None,
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         leaf_size: int | None = None,
@@ -65,6 +75,11 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         n_jobs: int | None = -1,
     ) -> None:
         store_parameters(self, locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = takes_sparse(self)
+        return tags
 
     def _axis(self, name: str) -> tuple[Any, ...]:
         """Empty for "auto"."""
@@ -121,7 +136,8 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         y = dataset.targets[:, 0] if dataset.targets.shape[1] == 1 else dataset.targets
         splitter = check_cv(cv, y, classifier=is_classifier(self))
         rows = np.arange(len(dataset))  # also turns masks into positions
-        folds = [Fold(np.sort(rows[train]), rows[test]) for train, test in splitter.split(dataset.matrix, y, groups)]
+        X = dataset.matrix.as_scipy() if isinstance(dataset.matrix, SparseMatrix) else dataset.matrix
+        folds = [Fold(np.sort(rows[train]), rows[test]) for train, test in splitter.split(X, y, groups)]
         if not folds or not all(len(fold.test) for fold in folds):
             raise InputError("cv must give at least one fold, and every fold some test rows.")
         return folds
@@ -129,7 +145,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every combination, then refit the winner on all rows."""
         check_choice("select", self.select, SELECTIONS)
-        dataset = read_dataset(X, y, sample_weight, is_classifier(self), self.features, self.n_jobs)
+        dataset = read_dataset(X, y, sample_weight, is_classifier(self), self.features, self.text, self.n_jobs)
         axes, features, self.time_column_ = self._axes(), self.features, None
         scoring = choose_scoring(dataset, self.scoring, axes.class_weight, "scoring", axes.threshold)
         # One mapping says what errors cost. A plain score would undo it, by choosing a K at which it does least.
@@ -141,7 +157,8 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
             self.time_column_, folds = timeline.column, Scheme("time").split(dataset, order=timeline.order)
         else:
             folds = self._folds(dataset, groups)
-            if timeline and features is None and (timeless := without_time(dataset, timeline)).schema:
+            may_choose = features is None and not dataset.is_text
+            if timeline and may_choose and (timeless := without_time(dataset, timeline)).schema:
                 dataset, features = timeless, [column.name for column in timeless.schema.used]
         deepest = min(fold.deepest(dataset) for fold in folds)
         if min((resolve_k(k, len(dataset)) for k in axes.k), default=1) > deepest:
@@ -152,7 +169,7 @@ class _KNNSearch(MultiOutputMixin, BaseEstimator):
         self.best_index_, self.n_splits_ = ranking.winner(self.select), len(folds)
         self.scoring_ = self.scoring or scoring.score
         self._record(ranking)
-        model = model_for(ranking, self.best_index_, is_classifier(self), features)
+        model = model_for(ranking, self.best_index_, is_classifier(self), features, self.text)
         self.best_estimator_ = fit_winner(model, ranking, self.best_index_, dataset, folds)
         note_input(self, dataset)
         if is_classifier(self):
@@ -260,6 +277,7 @@ class KNNClassifierCV(ClassifierMixin, _KNNSearch):
         epsilon: float = 0.0,
         sigma: float | None = None,
         features: Any = None,
+        text: Any = None,
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         leaf_size: int | None = None,

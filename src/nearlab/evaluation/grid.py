@@ -10,8 +10,17 @@ import numpy as np
 
 from nearlab.errors import InputError
 from nearlab.evaluation.selection import choose
-from nearlab.models import SUITED_METRICS, Dataset, Recipe, Rule, encoded_width, resolve_k
-from nearlab.search import METRICS, ExactIndex, NeighborIndex, differ_by_rounding, resolve_metric, usual_name
+from nearlab.models import SUITED_METRICS, Dataset, Recipe, Rule, check_suits, encoded_width, resolve_k
+from nearlab.search import (
+    METRICS,
+    ExactIndex,
+    NeighborIndex,
+    UnsupportedError,
+    differ_by_rounding,
+    is_sparse,
+    resolve_metric,
+    usual_name,
+)
 from nearlab.tables import NUMBER
 from nearlab.typing import Array
 
@@ -107,6 +116,8 @@ def voting_rules(axes: Axes, class_weights: tuple[Any, ...]) -> tuple[Rule, ...]
 
 def _varying_roles(dataset: Dataset) -> list[str]:
     """The roles of the columns that are not constant. A sample will do once it shows two such numbers."""
+    if is_sparse(dataset.matrix):  # no scaling applies to them
+        return []
     roles = np.array(dataset.schema.roles if dataset.schema else [NUMBER] * dataset.matrix.shape[1])
     for rows in (dataset.matrix[:: 1 + len(dataset) // 200], dataset.matrix):
         low, high = (extreme.reduce(rows, axis=0).astype(np.float64) for extreme in (np.fmin, np.fmax))
@@ -136,6 +147,8 @@ def _plainest(space: SearchSpace, axes: Axes, varying: list[str], width: int) ->
 def default_metrics(axes: Axes, dataset: Dataset) -> tuple[str, ...]:
     if axes.p != (2,) or axes.metric_params:
         return ("minkowski",)
+    if is_sparse(dataset.matrix):  # rows of text have unit length, so Euclidean distance would add nothing
+        return ("cosine", "euclidean") if dataset.targets.size and not dataset.is_text else ("cosine",)
     n_numeric = dataset.schema.roles.count(NUMBER) if dataset.schema else dataset.matrix.shape[1]
     return ("euclidean", "cosine") if n_numeric >= _WIDE and dataset.targets.size else ("euclidean",)
 
@@ -158,9 +171,13 @@ def _scalings_and_metrics(
         ranked = [
             scaling for scaling in ranked if scaling != "quantile" or 0 < varying.count(NUMBER) < _TOO_WIDE_TO_RANK
         ]
-    return [(scaling, metric) for metric in metrics for scaling in plain] + [
-        (each, SUITED_METRICS[each]) for each in ranked
+    unscaled = [metric for metric in metrics if METRICS[metric].takes_raw_values or is_sparse(dataset.matrix)]
+    pairs = [
+        (scaling, metric)
+        for metric in metrics
+        for scaling in (["none"] if metric in unscaled and not axes.scaling else plain)
     ]
+    return pairs + [(each, SUITED_METRICS[each]) for each in ranked]
 
 
 def search_spaces(axes: Axes, dataset: Dataset, skipped: list[str], seed: int = 0) -> list[SearchSpace]:
@@ -175,12 +192,18 @@ def search_spaces(axes: Axes, dataset: Dataset, skipped: list[str], seed: int = 
     swept = {"scaling and metric": tuple(_scalings_and_metrics(axes, metrics, dataset, varying)), "p": axes.p}
     for combination in combinations(swept | {"reduce": axes.reduce, "reduce.dims": axes.dims}):
         (scaling, metric), p, reduce, dims = dict(combination).values()
-        if METRICS[metric].takes_p and p == math.inf:  # JSON has no infinity
+        # JSON has no infinity; and on text, an estimator takes Minkowski's default for cosine.
+        if METRICS[metric].takes_p and (p == math.inf or (p == 2 and dataset.is_text)):
             metric = resolve_metric(metric, p).name
         recipe = Recipe(scaling, reduce, None if reduce == "none" else dims, seed * (scaling in SUITED_METRICS))
         if recipe.is_supervised and not dataset.targets.size:
             raise InputError(f"scaling={scaling} is learned from a target, and this command has none.")
         space = SearchSpace(recipe, metric, p if METRICS[metric].takes_p else None)
+        try:
+            check_suits(dataset, recipe, METRICS[metric])
+        except UnsupportedError as error:
+            skipped.append(error.cause.rstrip("."))
+            continue
         if (recipe.dims or 0) > width:
             skipped.append(f"reduce.dims={dims}, more than the {width} encoded columns")
         elif (first := spaces.setdefault(_plainest(space, axes, varying, width), space)) != space and (

@@ -235,6 +235,11 @@ def _check_size(size: int, n_folds: int, n_ks: int) -> None:
         )
 
 
+def _check(index: NeighborIndex, dataset: Dataset) -> None:
+    index.check_parameters()
+    index.check_rows(dataset.matrix)
+
+
 def make_plan(
     axes: Axes,
     dataset: Dataset,
@@ -242,8 +247,12 @@ def make_plan(
     scoring: Scoring | None,
     seed: int | None = None,
     in_full: bool = False,
+    or_exact: bool = False,
 ) -> Plan:
-    """`seed` is for backends that are given none. `in_full` adds the other scores, and exact search to compare with."""
+    """`seed` is for backends that are given none. `in_full` adds the other scores, and exact search to compare with.
+
+    With `or_exact`, exact search runs even where none of the backends can.
+    """
     skipped, task = list[str](), CLASSIFICATION if dataset.classes else REGRESSION
     others = (
         name for name, score in SCORES.items() if in_full and score.task == task and score.is_reported_for(dataset)
@@ -265,13 +274,17 @@ def make_plan(
             setup = Setup(space, backend.name, backend.kind, parameters)
             for variant in variants:
                 try:
-                    setup.index(variant).check_parameters()
+                    _check(setup.index(variant), dataset)
                     possible += [Search(setup, variant, *depth, scores) for depth in depths]
                 except UnsupportedError as error:
                     skipped.append(f"backend={backend.name} with metric={space.metric}: {error}".rstrip("."))
-        if in_full and possible and not any(search.setup.is_exact for search in possible):
+        if in_full and (possible or or_exact) and not any(search.setup.is_exact for search in possible):
             reference = Setup(space, EXACT.name, EXACT.kind, _builds(EXACT, seed)[0].parameters)
-            searches += [Search(reference, (), *depth, scores, listed=not scoring) for depth in depths]
+            try:
+                _check(reference.index(), dataset)
+                searches += [Search(reference, (), *depth, scores, listed=not scoring) for depth in depths]
+            except UnsupportedError as error:
+                skipped.append(f"backend={EXACT.name} with metric={space.metric}: {error}".rstrip("."))
         searches += possible
     skipped = list(dict.fromkeys(skipped))
     if not searches:

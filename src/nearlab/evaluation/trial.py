@@ -56,12 +56,10 @@ class Trial:
         self.test, self.own_rows = test, own_rows_among(kept, len(test)) if test is train else None
         train = train if kept is None else train.take(kept)
         if tested is None or self.own_rows is None:
-            preprocessor, rows = preprocess(train, recipe, index.n_jobs)
+            preprocessor, rows = preprocess(train, recipe, index)
         else:
             self.test, self.own_rows = test.take(tested), self.own_rows[tested]
-            preprocessor = preprocess(
-                train.take(np.setdiff1d(np.arange(len(train)), self.own_rows)), recipe, index.n_jobs
-            )[0]
+            preprocessor = preprocess(train.take(np.setdiff1d(np.arange(len(train)), self.own_rows)), recipe, index)[0]
             rows = preprocessor.transform(train.matrix, index.n_jobs)
         start = time.perf_counter()
         if tuning_queries is not None and index.has_knob() and index.effort is None:

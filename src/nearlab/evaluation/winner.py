@@ -9,7 +9,7 @@ from nearlab.models import INDEX_PARAMETERS, Dataset, KNNClassifier, KNNModel, K
 from nearlab.search import BACKENDS, NeighborIndex
 
 
-def model_for(ranking: Ranking, row: int, classifies: bool, features: Any) -> KNNModel:
+def model_for(ranking: Ranking, row: int, classifies: bool, features: Any, text: Any) -> KNNModel:
     """Unfitted. Its backend is a plain name wherever that says enough."""
     search, rule = ranking.searches[row], ranking.rule(row)
     setup, (recipe, metric, p) = search.setup, search.setup.space
@@ -34,6 +34,7 @@ def model_for(ranking: Ranking, row: int, classifies: bool, features: Any) -> KN
         reduce_dims=recipe.dims,
         backend=backend,
         features=features,
+        text=text,
         depth=None if setup.is_exact else search.ks[-1],
         **shared,
     )

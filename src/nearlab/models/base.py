@@ -1,7 +1,7 @@
 """What the estimators share: their index, and looking up neighbours."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import joblib
@@ -15,11 +15,13 @@ from nearlab.models.dataset import Dataset
 from nearlab.models.inputs import encode_rows, note_input
 from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, encoded_width, preprocess
-from nearlab.search import NeighborIndex, new_index, without_own
+from nearlab.models.suitability import check_suits
+from nearlab.search import METRICS, NeighborIndex, new_index, without_own
 from nearlab.typing import Array
 
 INDEX_PARAMETERS = ("metric", "p", "metric_params", "algorithm", "leaf_size", "n_jobs")
-_APPLIED_BY_FIT = (*INDEX_PARAMETERS[:-1], "backend", "scaling", "reduce", "reduce_dims", "features", "random_state")
+_OF_THE_ROWS = ("scaling", "reduce", "reduce_dims", "features", "text", "random_state")
+_APPLIED_BY_FIT = (*INDEX_PARAMETERS[:-1], "backend", *_OF_THE_ROWS)
 
 
 def resolve_k(n_neighbors: Any, n_rows: int, name: str = "n_neighbors") -> int:
@@ -39,6 +41,23 @@ def check_fitted(estimator: BaseEstimator, attribute: str) -> None:
         raise NotFittedError(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
 
 
+def takes_sparse(estimator: BaseEstimator) -> bool:
+    """Whether any of the settings that its parameters give or list can search sparse rows."""
+
+    def allows(name: str, test: Callable[[Any], bool]) -> bool:
+        value = getattr(estimator, name, "none")
+        return any(map(test, value if isinstance(value, list | tuple) else [value]))
+
+    metrics = {spelling for own in METRICS.values() if own.takes_sparse for spelling in (own.name, *own.aliases)}
+    return (
+        allows("backend", lambda backend: getattr(backend, "is_exact", backend == "exact"))
+        and allows("metric", lambda metric: metric in (*metrics, "minkowski", "auto"))
+        and allows("p", lambda p: p in (1, 2))
+        and allows("algorithm", lambda algorithm: algorithm in ("auto", "brute"))
+        and all(allows(name, lambda value: value in ("none", "auto")) for name in ("scaling", "reduce"))
+    )
+
+
 class NeighborsBase(BaseEstimator):
     n_neighbors: int | str
     metric: str
@@ -47,19 +66,28 @@ class NeighborsBase(BaseEstimator):
     backend: str | NeighborIndex
     n_jobs: int | None
 
-    def _new_index(self) -> NeighborIndex:
-        return new_index(self.backend, **{name: getattr(self, name) for name in INDEX_PARAMETERS})
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = takes_sparse(self)
+        return tags
+
+    def _new_index(self, dataset: Dataset) -> NeighborIndex:
+        """On text the default is cosine. It ranks as Euclidean distance does, but puts no empty row near all others."""
+        index = new_index(self.backend, **{name: getattr(self, name) for name in INDEX_PARAMETERS})
+        is_default = (index.metric, index.p, index.metric_params) == ("minkowski", 2, None)
+        return index.set_params(metric="cosine") if dataset.is_text and is_default else index
 
     def _fit_rows(self, dataset: Dataset, recipe: Recipe, kept: Array | None = None, will_grow: bool = False) -> None:
-        index = self._new_index()
-        index.check_parameters()
+        index = self._new_index(dataset)
+        check_suits(dataset, recipe, index.check_parameters())
+        index.check_rows(dataset.matrix)
         voting = dataset if kept is None else dataset.take(kept)
         k = resolve_k(self.n_neighbors, len(voting))
         if k > len(voting) and not will_grow:
             raise InputError(f"n_neighbors={k} is more than the rows that can vote (n_samples={len(voting)}).")
         if recipe.dims and recipe.dims > (width := encoded_width(dataset)):
             raise InputError(f"reduce_dims={recipe.dims} is more than the {width} encoded columns.")
-        preprocessor, rows = preprocess(voting, recipe, self.n_jobs)
+        preprocessor, rows = preprocess(voting, recipe, index)
         self._adopt(dataset, kept, Retriever(voting, preprocessor, index.fit(rows, copy=False)))
 
     def _adopt(self, dataset: Dataset, kept: Array | None, retriever: Retriever) -> None:

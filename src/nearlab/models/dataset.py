@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from nearlab.errors import InputError
-from nearlab.tables import Origin, Schema
+from nearlab.search import has_longitude_first
+from nearlab.tables import INDEX_PREFIX, Origin, Schema
 from nearlab.typing import Array
 
 
 @dataclass(frozen=True)
 class Dataset:
-    matrix: Array  # (rows, columns), as `schema` encodes them
+    matrix: Array  # (rows, columns), as `schema` encodes them; or a `SparseMatrix`
     schema: Schema | None  # None for a complete, numeric array
     targets: Array  # (rows, outputs): int64 class codes, or float64 values
     classes: tuple[Array, ...] | None  # of each output; None in regression
@@ -35,6 +36,23 @@ class Dataset:
             ids=None if self.ids is None else self.ids[rows],
             source_rows=rows if self.source_rows is None else self.source_rows[rows],
         )
+
+    def without_features(self) -> "Dataset":
+        return replace(self, matrix=np.empty((len(self), 0)))
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.schema and self.schema.is_text)
+
+    @property
+    def has_longitude_first(self) -> bool:
+        return bool(self.schema and has_longitude_first([column.name for column in self.schema.used]))
+
+    def name_of(self, column: int) -> str:
+        """Of one of the matrix's columns."""
+        if self.schema:
+            return self.schema.vocabulary[column] if self.is_text else self.schema.used[column].name
+        return f"{INDEX_PREFIX if self.origin and self.origin.kind == 'libsvm' else 'x'}{column}"
 
     @property
     def column_names(self) -> tuple[Any, ...]:

@@ -38,6 +38,7 @@ class KNNModel(Predictor):
         reduce: str = "none",
         reduce_dims: int | None = None,
         features: Sequence[str] | None = None,
+        text: Sequence[str] | None = None,
         depth: int | None = None,
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
@@ -84,6 +85,7 @@ class KNNClassifier(ClassifierMixin, KNNModel):
     sigma : by default, each query's K-th distance.
     reduce, reduce_dims : "none", "pca" or "select", and the columns to keep (by default, half).
     features : a DataFrame's columns to use; "*" stands for all but row numbers, identifiers and free text.
+    text : a DataFrame's columns whose words are the features, as TF-IDF. The default metric is then cosine.
     depth : search for this many neighbours and use the first K, as an approximate sweep did.
     n_jobs : threads; -1 is every core that outer limits allow.
     """
@@ -105,6 +107,7 @@ class KNNClassifier(ClassifierMixin, KNNModel):
         reduce: str = "none",
         reduce_dims: int | None = None,
         features: Sequence[str] | None = None,
+        text: Sequence[str] | None = None,
         depth: int | None = None,
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",

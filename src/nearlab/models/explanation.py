@@ -7,14 +7,30 @@ import numpy as np
 import pandas as pd
 
 from nearlab.errors import InputError
-from nearlab.models.attribution import cell_text, column_names, column_terms
+from nearlab.models.attribution import cell_text, column_terms
 from nearlab.models.predictor import Predictor
 from nearlab.models.voting import VoteCounter, tabulate
+from nearlab.search import SparseMatrix, is_sparse
 from nearlab.tables import BOOLEAN, CATEGORY, DATE
 from nearlab.typing import Array
 
 _MOST_ATTRIBUTED, _SHOWN = 1000, 10  # neighbours
 _NAMED, _TELLING = 3, 0.1  # columns of each effect; and a share of the distance
+
+
+def _told_columns(columns: pd.DataFrame) -> list[str]:
+    parts = []
+    for effect, own in columns.groupby("effect", sort=False):
+        cells = zip(own["column"], own["neighbor"], own["query"], strict=True)
+        listed = ", ".join(f"{column} ({a})" if a == b else f"{column} ({a} against {b})" for column, a, b in cells)
+        parts.append(f"{effect} in {listed}")
+    return parts
+
+
+def _told_words(columns: pd.DataFrame) -> list[str]:
+    words, lacks, adds = columns["column"], columns["neighbor"] == "0", columns["query"] == "0"
+    groups = {"shares": words[~lacks & ~adds], "lacks": words[lacks], "adds": words[adds]}
+    return [f"{verb} {', '.join(own)}" for verb, own in groups.items() if len(own)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,7 +41,7 @@ class Explanation:
     imputed: dict[str, Any]  # for each missing cell or unseen category, what stood in for it
     k: int
     model: Predictor
-    query: Array  # preprocessed
+    query: Array  # preprocessed; if it is sparse, a matrix of one row
     positions: Array  # of the neighbours among the indexed rows
     columns: pd.DataFrame  # row, column, effect ("near" or "far"), neighbor, query, share of the distance
 
@@ -40,19 +56,16 @@ class Explanation:
     def reasons(self) -> list[str]:
         """A line for each of the first neighbours."""
         lines, names = [], self.neighbors.get("id", "Row " + self.neighbors["row"].astype(str))
+        told = _told_words if self.model.dataset_.is_text else _told_columns
         for row, name in list(zip(self.neighbors["row"], names, strict=True))[:_SHOWN]:
-            parts = []
-            for effect, own in self.columns[self.columns["row"] == row].groupby("effect", sort=False):
-                cells = zip(own["column"], own["neighbor"], own["query"], strict=True)
-                listed = ", ".join(
-                    f"{column} ({a})" if a == b else f"{column} ({a} against {b})" for column, a, b in cells
-                )
-                parts.append(f"{effect} in {listed}")
+            parts = told(self.columns[self.columns["row"] == row])
             lines += [f"{name}: {'; '.join(parts)}"] * bool(parts)
         return lines
 
     def remarks(self) -> list[str]:
         lines = []
+        if self.model.dataset_.is_text and isinstance(self.query, SparseMatrix) and not len(self.query.values):
+            lines.append("The text has no word that the training rows have.")
         if len(self.neighbors) > self.k:
             lines.append(f"{len(self.neighbors)} rows share the {self.k} places, since the last are equally far.")
         if self.tally:
@@ -62,8 +75,10 @@ class Explanation:
         return lines + [f"Imputed: {name} = {value}" for name, value in self.imputed.items()]
 
 
-def _imputed(model: Predictor, row: Array) -> dict[str, Any]:
-    schema, preprocessor = model.dataset_.schema, model.retriever_.preprocessor
+def _imputed(model: Predictor, matrix: Array) -> dict[str, Any]:
+    if is_sparse(matrix):
+        return {}
+    row, schema, preprocessor = matrix[0], model.dataset_.schema, model.retriever_.preprocessor
     fills, imputed = dict(zip(preprocessor.measures.tolist(), preprocessor.fill.tolist(), strict=False)), {}
     for position, column in enumerate(schema.used if schema else ()):
         if column.role == CATEGORY and not row[position] >= 0:
@@ -76,18 +91,17 @@ def _imputed(model: Predictor, row: Array) -> dict[str, Any]:
 
 
 def _telling_columns(model: Predictor, query: Array, neighbors: Array, rows: Array) -> pd.DataFrame:
-    """Near are the columns that add far less than between random rows. Far are those that add most."""
-    (terms, usual), names, schema = column_terms(model, query, neighbors), column_names(model), model.dataset_.schema
-    lines = []
-    for row, cells, own in zip(rows.tolist(), neighbors, terms, strict=True):
-        shares = own / (own.sum() or 1)
-        far = [at for at in np.argsort(-own, kind="stable")[:_NAMED] if shares[at] > min(_TELLING, 2 / len(own))]
-        near = [at for at in np.argsort(own - usual, kind="stable") if own[at] < usual[at] / 2 and at not in far][
-            :_NAMED
-        ]
+    """Far are the columns that add most to the distance. Of sparse rows, one that is near is never far."""
+    dataset, lines = model.dataset_, []
+    known = dataset.schema.used if dataset.schema and not dataset.is_text else None
+    for row, terms in zip(rows.tolist(), column_terms(model, query, neighbors), strict=True):
+        shares = terms.far / (terms.far.sum() or 1)
+        is_far = terms.near == 0 if is_sparse(query) else shares > min(_TELLING, 2 / len(shares))
+        far = [at for at in np.argsort(-shares, kind="stable") if is_far[at]][:_NAMED]
+        near = [at for at in np.argsort(-terms.near, kind="stable") if terms.near[at] > 0 and at not in far][:_NAMED]
         for effect, at in [*(("near", at) for at in near), *(("far", at) for at in far)]:
-            texts = (cell_text(schema.used[at] if schema else None, each[at]) for each in (cells, query[0]))
-            lines.append((row, names[at], effect, *texts, shares[at]))
+            texts = (cell_text(known[at] if known else None, cells[at]) for cells in terms.cells)
+            lines.append((row, dataset.name_of(terms.columns[at]), effect, *texts, shares[at]))
     return pd.DataFrame(lines, columns=["row", "column", "effect", "neighbor", "query", "share"])
 
 
@@ -128,4 +142,5 @@ def explain(model: Predictor, matrix: Array) -> Explanation:
     prediction = model.decode(model.vote(query)).tolist()[0]
     first = rows[:_MOST_ATTRIBUTED]
     columns = _telling_columns(model, matrix, dataset.matrix[first], neighbors["row"].to_numpy()[: len(first)])
-    return Explanation(prediction, neighbors, tally, _imputed(model, matrix[0]), k, model, query[0], rows, columns)
+    query = query if is_sparse(query) else query[0]
+    return Explanation(prediction, neighbors, tally, _imputed(model, matrix), k, model, query, rows, columns)

@@ -1,5 +1,6 @@
 """Reading the X, y and weights that Python callers give."""
 
+import itertools
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,28 +15,50 @@ from sklearn.utils.multiclass import check_classification_targets
 from nearlab.errors import InputError
 from nearlab.models.dataset import Dataset, check_weights
 from nearlab.names import as_pandas
-from nearlab.search import check_matrix, thread_count
-from nearlab.tables import USED, read_frame
+from nearlab.search import SparseMatrix, check_matrix, is_sparse, thread_count
+from nearlab.tables import BESIDE_TEXT, FREE_TEXT, USED, read_frame
 from nearlab.typing import Array
 
 
 def _as_array(X: Any) -> Array:
+    if is_sparse(X):
+        if X.ndim != 2 or 0 in X.shape:
+            raise InputError(f"X has shape {X.shape}, but needs rows and columns. For one row, pass X[i : i + 1].")
+        return SparseMatrix.of(X, "X")
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X
     return check_array(X, ensure_all_finite=False)
 
 
-def read_features(X: Any, features: Sequence[str] | None, n_jobs: int | None) -> Dataset:
+def _as_documents(X: Any, name: str | None = None) -> pd.DataFrame | None:
+    """A list, array or Series of strings, as one column. A model's own, `name`, may have only missing cells."""
+    is_flat = isinstance(X, list | tuple) or (isinstance(X, np.ndarray | pd.Series) and X.ndim == 1)
+    first = list(itertools.islice(X, 1000)) if is_flat else []
+    if not (any(isinstance(cell, str) for cell in first) or (name and first and np.ndim(first[0]) == 0)):
+        return None
+    return (X if isinstance(X, pd.Series) else pd.Series(X)).to_frame(name or getattr(X, "name", None) or "text")
+
+
+def _listed(names: Sequence[str] | None) -> list[str] | None:
+    return None if names is None else [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def read_features(X: Any, features: Sequence[str] | None, text: Sequence[str] | None, n_jobs: int | None) -> Dataset:
     """A private copy of X, without targets."""
+    if features is not None and text is not None:
+        raise InputError("With text, the words are the only features. Leave out features.")
+    if (documents := _as_documents(X)) is not None and features is None:
+        X, text = documents, text or list(map(str, documents.columns))
     if not isinstance(X := as_pandas(X), pd.DataFrame) or X.empty:
-        if features is not None:
-            raise InputError("features names columns, so X must be a DataFrame.")
+        if features is not None or text is not None:
+            raise InputError(f"{'features' if text is None else 'text'} names columns, so X must be a DataFrame.")
         matrix = check_matrix(_as_array(X), "X", thread_count(n_jobs), copy=True).values
         return Dataset(matrix, None, np.empty((len(matrix), 0)), None)
-    names = None if features is None else [features] if isinstance(features, str) else [str(name) for name in features]
-    schema, matrix = read_frame(X, names, thread_count(n_jobs))
-    if left_out := [f"{c.name!r} ({c.role})" for c in schema.columns if c.role not in (*USED, "constant")]:
+    schema, matrix = read_frame(X, _listed(features), thread_count(n_jobs), _listed(text))
+    if left_out := [f"{c.name!r} ({c.role})" for c in schema.columns if c.role not in (*USED, "constant", BESIDE_TEXT)]:
         message = f"Left out of the features: {', '.join(left_out)}. features=['*', name] brings one back."
+        if texts := [column.name for column in schema.columns if column.role == FREE_TEXT]:
+            message += f" text={texts} uses the words in place of the other columns."
         warnings.warn(message, stacklevel=4)
     return Dataset(matrix, schema, np.empty((len(matrix), 0)), None, input_names=tuple(X.columns))
 
@@ -48,8 +71,8 @@ def _outputs(y: Any, classify: bool) -> list[Array]:
     return list(values.reshape(len(values), -1).T)
 
 
-def read_dataset(X: Any, y: Any, sample_weight: Any, classify: bool, features: Any, n_jobs: Any) -> Dataset:
-    return with_targets(read_features(X, features, n_jobs), y, sample_weight, classify)
+def read_dataset(X: Any, y: Any, sample_weight: Any, classify: bool, features: Any, text: Any, n_jobs: Any) -> Dataset:
+    return with_targets(read_features(X, features, text, n_jobs), y, sample_weight, classify)
 
 
 def with_targets(dataset: Dataset, y: Any, sample_weight: Any, classify: bool, is_later: bool = False) -> Dataset:
@@ -84,15 +107,28 @@ def note_input(estimator: BaseEstimator, dataset: Dataset) -> None:
         estimator.feature_names_in_ = np.array(names, object)
 
 
+def as_frame(X: Any, dataset: Dataset) -> pd.DataFrame | None:
+    """New rows that are a table, or the strings of a model's only column of text."""
+    if dataset.schema and dataset.is_text and len(used := dataset.schema.used) == 1 and not hasattr(X, "columns"):
+        if isinstance(X, str):
+            raise InputError("X is one string. Pass a list of them.")
+        return _as_documents(X, used[0].name)
+    return X if isinstance(X := as_pandas(X), pd.DataFrame) else None
+
+
 def encode_rows(X: Any, dataset: Dataset, n_columns: int, estimator: str) -> Array:
     """New rows in the columns of `dataset`, which the named estimator was fitted on."""
     schema, X = dataset.schema, as_pandas(X)
+    if schema and is_sparse(X) and not schema.is_plain:
+        raise InputError(f"X is sparse, but {estimator} was fitted on a DataFrame with more than plain numbers.")
+    if (frame := as_frame(X, dataset)) is not None:
+        X = frame
     if schema and isinstance(X, pd.DataFrame) and len(X):
         return schema.encode_frame(X)
     if schema and isinstance(X, pd.DataFrame):
         raise InputError("X has no rows.")
     if schema and (not schema.is_plain or len(schema.used) < n_columns):
-        names, values = dataset.column_names, np.asarray(X, object)
+        names, values = dataset.column_names, np.asarray(X.toarray() if is_sparse(X) else X, object)
         if values.ndim != 2 or values.shape[1] != len(names):
             raise InputError(f"X has shape {values.shape}. Pass a DataFrame, or rows of {len(names)} cells.")
         return encode_rows(pd.DataFrame(values, columns=names), dataset, n_columns, estimator)
@@ -104,4 +140,6 @@ def encode_rows(X: Any, dataset: Dataset, n_columns: int, estimator: str) -> Arr
         raise InputError(
             f"X has {values.shape[1]} features, but {estimator} is expecting {n_columns} features as input."
         )
-    return values
+    if is_sparse(dataset.matrix):
+        return SparseMatrix.of(values, "X")
+    return values.as_scipy().toarray() if isinstance(values, SparseMatrix) else values

@@ -6,21 +6,20 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import MultiOutputMixin, is_classifier
 
 from nearlab.errors import InputError, check_count
 from nearlab.models.base import NeighborsBase
 from nearlab.models.dataset import Dataset
 from nearlab.models.growth import joined, with_named_classes
-from nearlab.models.inputs import read_dataset, with_targets
+from nearlab.models.inputs import as_frame, read_dataset, with_targets
 from nearlab.models.preprocessing import Recipe
 from nearlab.models.retriever import Retriever, own_rows_among, voting_rows
 from nearlab.models.unseen import best_threshold, predictions_from_others, without_repeats
 from nearlab.models.voting import Votes
 from nearlab.models.weighting import Rule, check_two_classes
-from nearlab.names import as_pandas
-from nearlab.search import ExactIndex, Growing, check_matrix
+from nearlab.search import ExactIndex, Growing, check_matrix, is_sparse
+from nearlab.tables import widened
 from nearlab.typing import Array
 
 _ENOUGH_TO_LEARN_FROM = 1000  # rows; on fewer, `partial_fit` learns the scaling again
@@ -35,6 +34,7 @@ class Predictor(MultiOutputMixin, NeighborsBase):
     reduce: str
     reduce_dims: int | None
     features: Sequence[str] | None
+    text: Sequence[str] | None = None
     depth: int | None
     random_state: int
     threshold: float | str | None = None
@@ -96,17 +96,29 @@ class Predictor(MultiOutputMixin, NeighborsBase):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on X, (n_rows, n_columns) or a DataFrame, and y, (n_rows,) or (n_rows, n_outputs)."""
-        return self.fit_dataset(read_dataset(X, y, sample_weight, is_classifier(self), self.features, self.n_jobs))
+        return self.fit_dataset(self._read(X, y, sample_weight, self.features))
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, features: Sequence[str] | None) -> Dataset:
+        return read_dataset(X, y, sample_weight, is_classifier(self), features, self.text, self.n_jobs)
 
     def fit_dataset(self, dataset: Dataset, will_grow: bool = False) -> Self:
         """Fit on rows that are already encoded. If more will come, they may be fewer than K."""
-        (rule := self.untuned_rule).check_metric(self._new_index().check_parameters())
+        (rule := self.untuned_rule).check_metric(self._new_index(dataset).check_parameters())
         if self.threshold is not None and not will_grow:
             check_two_classes(dataset.classes)
         self._fit_rows(dataset, self._recipe, voting_rows(dataset, rule), will_grow)
         if self.threshold == "auto" and not will_grow:
             self.lesson()
         return self._prepared()
+
+    def with_columns(self, n_columns: int) -> Self:
+        """For sparse queries that may have further columns, in which the training rows are zero."""
+        if not is_sparse(matrix := self.dataset_.matrix) or n_columns <= matrix.shape[1]:
+            return self
+        wider = copy.copy(self)
+        wider._fit_rows(replace(self.dataset_, matrix=widened(matrix, n_columns)), self._recipe, self.kept_rows_, True)
+        wider._lesson = self._lesson
+        return wider
 
     def _prepared(self) -> Self:
         if not self.index_.is_exact and self.depth_ <= self.index_.n_rows_:
@@ -116,32 +128,31 @@ class Predictor(MultiOutputMixin, NeighborsBase):
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         classify = is_classifier(self)
         if not hasattr(self, "retriever_"):
-            first = read_dataset(X, y, sample_weight, classify, self.features, self.n_jobs)
-            if constant := [c.name for c in (first.schema.columns if first.schema else ()) if c.role == "constant"]:
+            first = self._read(X, y, sample_weight, self.features)
+            columns = first.schema.columns if first.schema and not first.is_text else ()
+            if constant := [column.name for column in columns if column.role == "constant"]:
                 features = [*(self.features or ["*"]), *constant]  # later rows may have other categories
-                first = read_dataset(X, y, sample_weight, classify, features, self.n_jobs)
+                first = self._read(X, y, sample_weight, features)
             return self.fit_dataset(with_named_classes(first, classes), will_grow=True)
         matrix, known, n_known = self.encode(X), self.dataset_, len(self.dataset_)
-        if (
-            known.schema
-            and isinstance(frame := as_pandas(X), pd.DataFrame)
-            and (wider := known.schema.widened(frame, matrix))
-        ):
+        frame, rows = as_frame(X, known), self._rows
+        if known.schema and frame is not None and (wider := known.schema.widened(frame, matrix)):
             matrix, known = wider.encode_frame(frame), replace(known, schema=wider)
+            rows = Growing(widened(known.matrix, matrix.shape[1])) if known.is_text else rows
         matrix = matrix if known.schema else check_matrix(matrix, "X", 1).values
         batch = with_targets(Dataset(matrix, None, np.empty((0, 0)), None), y, sample_weight, classify, is_later=True)
-        rows = self._rows.extended(matrix)
+        rows = rows.extended(matrix)
         dataset = joined(known, with_named_classes(batch, classes), rows.values)
-        if known is not self.dataset_ or self.index_.n_rows_ < max(
-            _ENOUGH_TO_LEARN_FROM, 2 * self.index_.n_features_in_
-        ):
+        enough = max(_ENOUGH_TO_LEARN_FROM, 0 if is_sparse(matrix) else 2 * self.index_.n_features_in_)
+        # Any batch of text changes the weights of the words, and may bring back one that had none.
+        if known is not self.dataset_ or known.is_text or self.index_.n_rows_ < enough:
             return self.fit_dataset(dataset, will_grow=True)
         kept, retriever = voting_rows(dataset, self.untuned_rule), self.retriever_
         # A copy, since a prediction in progress, or a copy of this model, has labels only for the old rows.
         index = copy.copy(retriever.index).add(
             retriever.transform(matrix if kept is None else matrix[kept[kept >= n_known] - n_known])
         )
-        voting = dataset if kept is None else replace(dataset, matrix=rows.values[:, :0]).take(kept)
+        voting = dataset if kept is None else dataset.without_features().take(kept)
         self._adopt(dataset, kept, Retriever(voting, retriever.preprocessor, index))
         self._rows = rows
         return self._prepared()

@@ -4,7 +4,7 @@ import itertools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from nearlab.errors import InputError, check_choice, check_count
 from nearlab.models.learning import gradient_map, relevance_map, target_matrix
 from nearlab.models.ranks import Ranks, learn_ranks, replace_by_ranks
 from nearlab.models.sampling import sample_rows
-from nearlab.search import Projection, check_matrix, differ_by_rounding, in_pieces, thread_count
+from nearlab.models.sparse_rows import inverse_frequencies, tf_idf
+from nearlab.search import Projection, SparseMatrix, check_matrix, differ_by_rounding, in_pieces, thread_count
 from nearlab.tables import BOOLEAN, CATEGORY, DATE, NUMBER
 from nearlab.typing import Array
 
@@ -120,19 +121,36 @@ class Preprocessor:
     knot_starts: Array | None = None
     blend: Array | None = None  # the factors of a rank, of a scaled measure beside it, and of a level
     mapping: Array | None = None  # (encoded columns, outputs), as it was learned
+    idf: Array | None = None  # of each word, if the rows are text
+
+    @classmethod
+    def of_sparse(cls, matrix: SparseMatrix, is_text: bool) -> "Preprocessor":
+        """Counts of words become TF-IDF. Other sparse rows stay as they are."""
+        nothing, idf = np.empty(0), inverse_frequencies(matrix) if is_text else None
+        return cls(np.empty(0, np.int64), nothing, nothing, nothing, np.empty((0, 2), np.int64), idf=idf)
 
     @classmethod
     def fit(
-        cls, matrix: Array, roles: Sequence[str] | None, recipe: Recipe, target: Array, n_jobs: int | None = -1
+        cls,
+        matrix: Array,
+        roles: Sequence[str] | None,
+        recipe: Recipe,
+        target: Array,
+        n_jobs: int | None = -1,
+        fills_with_a_value: bool = False,
     ) -> tuple["Preprocessor", Array]:
-        """The preprocessor and the transformed rows. `roles` is None for complete, numeric data."""
+        """The preprocessor and the transformed rows. `roles` is None for complete, numeric data.
+
+        With `fills_with_a_value`, a median is never the mean of two values, which for bits would be no bit.
+        """
         threads, kinds = thread_count(n_jobs), np.array(roles or [NUMBER] * matrix.shape[1])
         measures = np.flatnonzero(kinds != CATEGORY)
         values = matrix if len(measures) == len(kinds) else matrix[:, measures]
         fill = np.empty(0)
         if roles:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a column may be empty here
-                fill = np.nan_to_num([np.nanmedian(column) for column in values.T]).astype(np.float64)
+                median = partial(np.nanquantile, q=0.5, method="lower") if fills_with_a_value else np.nanmedian
+                fill = np.nan_to_num([median(column) for column in values.T]).astype(np.float64)
             values = _filled(values, fill)
         is_ranked = recipe.scaling in SUITED_METRICS
         shift, scale = _statistics(values, "none" if is_ranked else recipe.scaling, threads)
@@ -174,7 +192,7 @@ class Preprocessor:
             self.blend, (self.shift, self.scale) = np.array([3**0.5, 0.5, 1]), _statistics(values, "standard", 1)
         size = min(max(2 * _SAMPLE_CELLS // (len(self.measures) + len(self.levels)), _FEWEST_SAMPLED), _TAUGHT_ROWS)
         rows = sample_rows(matrix, target, size, recipe.seed, threads)
-        encoded, targets = self._columns(matrix[rows]), target_matrix(target[rows], recipe.seed)
+        encoded, targets = self.encoded_columns(matrix[rows]), target_matrix(target[rows], recipe.seed)
         if recipe.scaling == "learned":
             self.mapping = gradient_map(encoded, targets)
         else:
@@ -213,9 +231,9 @@ class Preprocessor:
     @cached_property
     def _byte_table(self) -> Array:
         """(measures, 256) what each value of a pixel becomes."""
-        return self._columns(np.tile(np.arange(256.0)[:, None], len(self.measures))).T.copy()
+        return self.encoded_columns(np.tile(np.arange(256.0)[:, None], len(self.measures))).T.copy()
 
-    def _columns(self, block: Array, out: Array | None = None) -> Array:
+    def encoded_columns(self, block: Array, out: Array | None = None) -> Array:
         """Scaled measures and one-hot levels."""
         n_measures = len(self.measures)
         if self.blend is not None and block.dtype == np.uint8 and not len(self.levels):
@@ -241,6 +259,8 @@ class Preprocessor:
         return out
 
     def _encode(self, matrix: Array, threads: int) -> Array:
+        if isinstance(matrix, SparseMatrix):
+            return matrix if self.idf is None else tf_idf(matrix, self.idf)
         if not (self._rescales or len(self.levels) or self.blend is not None):
             return _filled(matrix, self.fill)
         learned, width = self._learned, len(self.measures) + len(self.levels)
@@ -248,16 +268,16 @@ class Preprocessor:
 
         def encode(rows: slice) -> None:
             if learned:
-                out[rows] = learned(self._columns(matrix[rows]), 1)
+                out[rows] = learned(self.encoded_columns(matrix[rows]), 1)
             else:
-                self._columns(matrix[rows], out[rows])
+                self.encoded_columns(matrix[rows], out[rows])
 
         _over_blocks(np.broadcast_to(0.0, (len(matrix), width)), encode, threads, 1 if self.blend is None else 10)
         return out
 
-    def gaps(self, rows: Array, others: Array, p: float) -> Array:
-        """(pairs, the matrix's columns) the p-norm by which that column alone moves a row towards the other."""
-        steps, linear = self._columns(others) - self._columns(rows), self.mapping
+    def gaps(self, steps: Array, p: float) -> Array:
+        """(pairs, the matrix's columns) the p-norm of that column's part in a step between `encoded_columns`."""
+        linear = self.mapping
         if self.pca_axes is not None:
             linear = self.pca_axes if linear is None else linear @ self.pca_axes
         elif self.selected is not None and linear is not None:

@@ -1,6 +1,7 @@
 """Preprocessing and an index fitted on some rows: the part of a model that K and the weights do not change."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from nearlab.models.preprocessing import MOST_LEVELS, Preprocessor, Recipe
 from nearlab.models.vote_kernels import NeighborTable
 from nearlab.models.voting import VoteCounter, Votes, tabulate
 from nearlab.models.weighting import Rule
-from nearlab.search import Neighborhoods, NeighborIndex, thread_count
+from nearlab.search import Neighborhoods, NeighborIndex, SparseMatrix, find_metric, thread_count
 from nearlab.tables import CATEGORY
 from nearlab.typing import Array
 
@@ -44,9 +45,17 @@ def own_rows_among(kept: Array | None, n_rows: int) -> Array:
     return positions
 
 
-def preprocess(dataset: Dataset, recipe: Recipe, n_jobs: int | None) -> tuple[Preprocessor, Array]:
-    roles = dataset.schema.roles if dataset.schema else None
-    return Preprocessor.fit(dataset.matrix, roles, recipe, dataset.targets, n_jobs)
+def preprocess(dataset: Dataset, recipe: Recipe, index: NeighborIndex) -> tuple[Preprocessor, Array]:
+    """The rows as that index is to get them. Of places, it gets the latitude first."""
+    matrix, schema = dataset.matrix, dataset.schema
+    if isinstance(matrix, SparseMatrix):
+        preprocessor = Preprocessor.of_sparse(matrix, dataset.is_text)
+        return preprocessor, preprocessor.transform(matrix)
+    metric, roles = find_metric(index.metric), schema.roles if schema else None
+    preprocessor, rows = Preprocessor.fit(matrix, roles, recipe, dataset.targets, index.n_jobs, metric.counts_columns)
+    if metric.is_geographic and dataset.has_longitude_first:
+        return replace(preprocessor, selected=np.array([1, 0])), rows[:, [1, 0]]
+    return preprocessor, rows
 
 
 class Retriever:

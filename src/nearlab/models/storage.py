@@ -17,7 +17,16 @@ from nearlab.models.predictor import Predictor
 from nearlab.models.preprocessing import Preprocessor
 from nearlab.models.retriever import Retriever, voting_rows
 from nearlab.models.trust import Trusted, trusted_class
-from nearlab.search import BACKENDS, NeighborIndex, OtherRowsError, backend_name, class_path, read_index_file
+from nearlab.search import (
+    BACKENDS,
+    NeighborIndex,
+    OtherRowsError,
+    backend_name,
+    class_path,
+    read_index_file,
+    rows_as_arrays,
+    rows_from_arrays,
+)
 from nearlab.tables import Schema
 from nearlab.typing import Array
 from nearlab.version import __version__
@@ -25,7 +34,7 @@ from nearlab.version import __version__
 Model = TypeVar("Model", bound=Predictor)
 
 _MANIFEST = "model.json"
-_DATASET_ARRAYS = ("matrix", "targets", "weights", "source_rows", "ids")
+_DATASET_ARRAYS = ("targets", "weights", "source_rows", "ids")
 
 
 def _describe_parameters(model: Predictor) -> dict[str, Any]:
@@ -35,15 +44,17 @@ def _describe_parameters(model: Predictor) -> dict[str, Any]:
         parameters["backend"] = SavedBackend(index.get_params(), name, None if name else class_path(type(index)))
     if isinstance(model.class_weight, Mapping):
         parameters["class_weight"] = list(model.class_weight.items())  # JSON keys would turn labels into text
-    if model.features is not None and not isinstance(model.features, str):
-        parameters["features"] = list(model.features)
+    for name in ("features", "text"):
+        if parameters[name] is not None and not isinstance(parameters[name], str):
+            parameters[name] = list(parameters[name])
     return parameters
 
 
 def save(model: Predictor, path: Path) -> None:
     dataset, preprocessor = model.dataset_, model.retriever_.preprocessor
     index_state, index_bytes = model.index_.export()
-    arrays = {name: getattr(dataset, name) for name in _DATASET_ARRAYS}
+    arrays: dict[str, Any] = rows_as_arrays("matrix", dataset.matrix)
+    arrays |= {name: getattr(dataset, name) for name in _DATASET_ARRAYS}
     arrays |= {f"preprocessor/{field.name}": getattr(preprocessor, field.name) for field in fields(preprocessor)}
     arrays |= {"index": index_bytes, "lesson": model.known_lesson}
     manifest = Manifest(
@@ -102,7 +113,7 @@ def _parameters(manifest: Manifest, trust: list[Trusted]) -> dict[str, Any]:
 def _dataset(manifest: Manifest, arrays: dict[str, Array]) -> Dataset:
     classes = tuple(labels.array() for labels in manifest.classes or ())
     dataset = Dataset(
-        matrix=arrays["matrix"],
+        matrix=rows_from_arrays("matrix", arrays),
         schema=Schema(manifest.columns) if manifest.columns else None,
         targets=arrays["targets"],
         classes=classes or None,
@@ -146,9 +157,9 @@ def load(path: Path, kinds: Sequence[type[Model]], trust: list[Trusted]) -> Mode
         preprocessor = Preprocessor(**parts)
         rows = preprocessor.transform(voting.matrix, model.n_jobs)
     try:
-        index = model._new_index().restore(rows, manifest.index, arrays.get("index"))
+        index = model._new_index(dataset).restore(rows, manifest.index, arrays.get("index"))
     except OtherRowsError:  # format 1 has no checksum, and PCA's last bits differ between CPUs
-        index = model._new_index().fit(rows, copy=False)
+        index = model._new_index(dataset).fit(rows, copy=False)
     model._adopt(dataset, kept, Retriever(voting, preprocessor, index))
     if "lesson" in arrays:
         model.keep_lesson(arrays["lesson"])

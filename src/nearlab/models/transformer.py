@@ -30,6 +30,7 @@ class KNNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neighbor
         scaling: str = "none",
         backend: str | NeighborIndex = "exact",
         features: Sequence[str] | None = None,
+        text: Sequence[str] | None = None,
         metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         leaf_size: int | None = None,
@@ -39,7 +40,7 @@ class KNNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neighbor
 
     def fit(self, X: Any, y: Any = None) -> Self:
         check_choice("mode", self.mode, ("connectivity", "distance"))
-        self._fit_rows(read_features(X, self.features, self.n_jobs), Recipe(self.scaling))
+        self._fit_rows(read_features(X, self.features, self.text, self.n_jobs), Recipe(self.scaling))
         self._n_features_out = self.n_samples_fit_
         return self
 

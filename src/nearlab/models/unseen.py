@@ -34,7 +34,7 @@ def predictions_from_others(
     k, tested, predicted = min(k, len(dataset) - 1), [], []
     for part in parts:
         teachers = dataset.take(np.setdiff1d(np.arange(len(dataset)), part)) if recipe.is_supervised else dataset
-        preprocessor = preprocess(teachers, recipe, index.n_jobs)[0]
+        preprocessor = preprocess(teachers, recipe, index)[0]
         rows = preprocessor.transform(dataset.matrix, index.n_jobs)
         retriever = Retriever(dataset, preprocessor, index.fit(rows, copy=False))
         own = part[sample_rows(dataset.matrix[part], None, MOST_TESTED // len(parts), recipe.seed + 1, 1)]
