@@ -99,7 +99,8 @@ def test_a_config_of_format_1_composes_to_its_own_values(composed):
     stored = yaml.safe_load(path.read_text())
     for source in ([f"experiment={path}"], ["--config-name", str(path)]):
         (run,) = composed(*source)
-        assert run["data"].pop("id") is None and {key: run[key] for key in stored} == stored
+    assert (run["data"].pop("id"), run["data"].pop("text")) == (None, [])
+    assert {key: run[key] for key in stored} == stored
 
 
 def test_a_user_may_add_groups_and_hide_our_options(composed, write):

@@ -26,12 +26,13 @@ nearlab: pick K, and compare exact with approximate nearest-neighbour search.
 Keys take Hydra's syntax: a,b,c or range(1,51) or glob(*) sweeps one.
 
   data            a bundled set (digits, iris, wine, …) or a file of yours in DIR/data
-  data.path       CSV, TSV, Parquet, Excel, .npy or .npz;  data.target: the column to predict
+  data.path       CSV, TSV, Parquet, Excel, LIBSVM, .npy or .npz;  data.target: the column to predict
   data.task       auto, classification, regression
+  data.text       columns of text, whose words are then the features
   data.features, data.drop, data.group, data.weight, data.test, data.id
   k               auto, sqrt, or numbers
   weights         uniform, distance, …;  ties, class_weight, threshold
-  metric          euclidean, manhattan, cosine, inner_product, minkowski (with p), …
+  metric          euclidean, manhattan, cosine, inner_product, minkowski (with p), hamming, jaccard, geo, …
   scaling         auto, none, standard, quantile, relevance, learned, …
   reduce          none, pca, …;  reduce.dims
   backend         exact, partition, faiss, annoy, or yours in DIR/backend;  backend.KEY sets a parameter

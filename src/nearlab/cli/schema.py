@@ -51,6 +51,7 @@ class DataConfig(FileConfig):
     features: Any = _texts()
     drop: Any = _texts()
     categorical: Any = _texts()
+    text: Any = _texts()
     id: str | None = _text()
     test: str | None = _text()
 

@@ -1,7 +1,7 @@
 """From a command's structured config to the settings that the library takes."""
 
 import math
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from nearlab.cli.overrides import as_list
@@ -22,7 +22,7 @@ def texts(value: Any) -> tuple[str, ...]:
 def data_settings(data: FileConfig) -> DataSettings:
     """A key with the name of a field of `DataSettings` is that field."""
     given = {each.name: getattr(data, each.name) for each in fields(DataSettings) if hasattr(data, each.name)}
-    given |= {name: texts(given.get(name)) for name in ("features", "drop", "categorical")}
+    given |= {name: texts(given.get(name)) for name in ("features", "drop", "categorical", "text")}
     given["match_case"] = bool(given.get("match_case"))
     return DataSettings(
         **given,
@@ -70,7 +70,9 @@ def _axes(config: PlanConfig, backends: tuple[BackendAxes, ...]) -> Axes:
 def run_settings(command: str, config: PlanConfig, backends: tuple[BackendAxes, ...]) -> Settings:
     data, axes, threads = data_settings(config.data), _axes(config, backends), thread_setting(config)
     if isinstance(config, RecallConfig):
-        return Settings(command, data, axes, Scheme(seed=config.seed), threads=threads, save_index=config.save_index)
+        settings = Settings(command, data, axes, Scheme(seed=config.seed), threads=threads)
+        is_default = config.backend == RecallConfig().backend
+        return replace(settings, save_index=config.save_index, has_default_backends=is_default)
     assert isinstance(config, SweepConfig)
     scheme, score = Scheme(**asdict(config.cv), seed=config.seed), None if config.score == "auto" else config.score
     return Settings(command, data, axes, scheme, score, config.select, threads, baselines=config.baselines)

@@ -54,6 +54,7 @@ def _draw(axes: Any, scene: Scene, explanation: Explanation, close: bool) -> Any
         reach = 1.3 * np.abs(near - scene.query).max(axis=0)
         reach = np.where(reach > 0, reach, 1.0)
         axes.set(xlim=scene.query[0] + reach[0] * np.array([-1, 1]), ylim=scene.query[1] + reach[1] * np.array([-1, 1]))
+    axes.locator_params("x", nbins=5)  # a close-up's labels have many digits
     axes.set(xlabel=short(scene.names[0], 50), ylabel=short(scene.names[1], 50), title="Close up" if close else "")
     return dots
 

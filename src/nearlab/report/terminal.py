@@ -39,7 +39,7 @@ def show_outline(console: Console, outline: Outline) -> None:
     say(console, wording.what_was_read(data), "bold")
     for role, names in wording.column_roles(data):
         say(console, f"  {role}: {names}")
-    if any(
+    if not data.is_text and any(
         role.startswith("left out") and not role.endswith(("constant", "empty"))
         for role, _ in wording.column_roles(data)
     ):

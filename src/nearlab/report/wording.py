@@ -23,7 +23,9 @@ def count(n: int, noun: str) -> str:
 
 
 def what_was_read(data: DataSummary) -> str:
-    size = f"{data.name}: {count(data.rows, 'row')}, {count(data.features, 'feature')}"
+    size = f"{data.name}: {count(data.rows, 'row')}, {count(data.features, 'word' if data.is_text else 'feature')}"
+    if data.values_per_row is not None:
+        size += f" ({'as TF-IDF' if data.is_text else 'sparse'}, {data.values_per_row:,.1f} in a row)"
     if data.task == "search":
         return f"{size}, and {data.held_out:,} more as queries."
     classes = f" ({count(data.classes, 'class')})" if data.classes else ""
@@ -34,7 +36,7 @@ def what_was_read(data: DataSummary) -> str:
 
 def column_roles(data: DataSummary, most: int = 30) -> list[tuple[str, str]]:
     """(role, its columns), those left out last. Only long lists of numbers are cut short."""
-    roles: dict[str, list[str]] = {"number": [], "boolean": [], "date": [], "category": []}
+    roles: dict[str, list[str]] = {"number": [], "boolean": [], "date": [], "category": [], "text": []}
     used = set(roles)
     for column in data.columns:
         roles.setdefault(column.role, []).append(column.name)
@@ -121,7 +123,8 @@ def _rivals(record: Record) -> list[str]:
     limits = f" (held to {', '.join(rivals[0].limits)})" * bool(rivals[0].limits)
     scores = " and ".join(f"{rival.name} {number(rival.score)}" for rival in rivals)
     verdict = "" if any(rival.is_clearly_better for rival in rivals) else " KNN is not clearly behind."
-    return [f"For comparison{limits or ', on the same folds'}: {scores}.{verdict}"]
+    no_trees = " Boosted trees are not tried on sparse rows." * (record.data.values_per_row is not None)
+    return [f"For comparison{limits or ', on the same folds'}: {scores}.{verdict}{no_trees}"]
 
 
 def _weighed_columns(record: Record) -> list[str]:
@@ -163,6 +166,9 @@ def _verdict(record: Record, subject: str, speed: str, verdict: Verdict) -> str:
 def backend_verdicts(record: Record) -> list[str]:
     if (verdicts := record.summary.verdicts) is None:
         return []
+    if record.table["index"].isna().all() and not record.score:
+        speeds = f"{verdicts.batch.qps:,.0f} queries/s in batches, and {verdicts.single.latency_p50_ms:.3g} ms for one"
+        return [f"Only exact search ran: {speeds}."]
     return [
         _verdict(record, "For batches", f"{verdicts.batch.qps:,.0f} queries/s", verdicts.batch),
         _verdict(record, "For single queries", f"{verdicts.single.latency_p50_ms:.3g} ms each", verdicts.single),

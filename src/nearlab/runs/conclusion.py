@@ -26,7 +26,7 @@ from nearlab.runs.serving import save_index
 from nearlab.runs.settings import Settings
 from nearlab.runs.stored_work import StoredWork
 from nearlab.runs.verdicts import compare_backends, verdicts
-from nearlab.search import NeighborIndex
+from nearlab.search import NeighborIndex, SparseMatrix
 from nearlab.tables import CATEGORY
 
 RECOMMENDED_RECALL = 0.95
@@ -47,6 +47,7 @@ def describe_problem(problem: Problem) -> DataSummary:
         columns=[ColumnRole(column.name, column.role) for column in (dataset.schema.columns if dataset.schema else ())],
         cv=Validation(scheme.name, len(problem.folds) // scheme.repeats, scheme.repeats, time_column),
         notes=problem.notes,
+        values_per_row=float(dataset.matrix.counts.mean()) if isinstance(dataset.matrix, SparseMatrix) else None,
     )
 
 
@@ -86,15 +87,16 @@ def _save_model(
     chose_columns = (
         data.features or data.drop or data.group or data.weight or data.id or any(c.role == LEFT_OUT for c in columns)
     )
-    features = [column.name for column in used] if schema and chose_columns else None
-    model = model_for(ranking, winner, problem.dataset.classes is not None, features)
+    names, is_text = [column.name for column in used], problem.dataset.is_text
+    features = names if schema and chose_columns and not is_text else None
+    model = model_for(ranking, winner, problem.dataset.classes is not None, features, names if is_text else None)
     python = as_python(model)
     if data.categorical and (coded := [column.name for column in used if column.role == CATEGORY]):
         python += f"  # fit on X.astype({dict.fromkeys(coded, 'category')})"
     fit_winner(model, ranking, winner, problem.dataset, problem.folds).save(work.folder.path / "model.nearlab")
     if not (held_out := problem.held_out):
         return model, python, {}
-    (votes,) = model.vote(model.retriever_.transform(held_out.matrix), shares=True)
+    (votes,) = model.with_columns(held_out.matrix.shape[1]).vote(model.retriever_.transform(held_out.matrix), True)
     figures = {
         "score_test": score_on(held_out, votes, ranking.score),
         "baseline_test": baseline(problem.dataset, held_out, ranking.score),
@@ -102,6 +104,11 @@ def _save_model(
     if np.isnan(figures["score_test"]) and held_out.classes:  # as ROC AUC is, on one class
         figures["accuracy_test"] = score_on(held_out, votes, SCORES["accuracy"])
     return model, python, figures
+
+
+def _heaviest_columns(model: KNNModel) -> dict[str, float]:
+    """Of text, those would only be the commonest words."""
+    return {} if model.dataset_.is_text else dict(list(model.column_weights_.items())[:_WEIGHED_COLUMNS])
 
 
 def conclude_sweep(
@@ -129,7 +136,7 @@ def conclude_sweep(
         telltale_columns=diagnostics.telltale_columns(problem),
         rivals=standing.rivals(ranking, winner, corrected.score, problem) if settings.baselines else [],
         curves=standing.curves(ranking, winner, problem) if problem.dataset.classes else [],
-        column_weights=dict(list(model.column_weights_.items())[:_WEIGHED_COLUMNS]),
+        column_weights=_heaviest_columns(model),
     )
     if problem.dataset.classes:
         summary = diagnostics.with_classes(summary, ranking, winner, results, predictions, work)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from nearlab.evaluation import SCORES, Ranking, Score, as_votes, baseline, fold_mean, score_on
-from nearlab.models import Dataset
 from nearlab.runs.problem import Problem
 from nearlab.runs.records import BalancedRival, ClassFigures, Confusion, Residuals, Summary, Twins
 from nearlab.runs.results import Results
 from nearlab.runs.stored_work import StoredWork
+from nearlab.search import is_sparse
 from nearlab.typing import Array
 
 _SAMPLE = 3000
@@ -20,12 +20,8 @@ _OFTEN_MISSED = 0.2  # of recall, under the accuracy
 _GIVES_AWAY = 0.12  # of the disagreement that chance would give
 
 
-def _targets_only(problem: Problem) -> Dataset:
-    return replace(problem.dataset, matrix=problem.dataset.matrix[:, :0])
-
-
 def mean_baseline(problem: Problem, score: Score) -> float:
-    dataset = _targets_only(problem)
+    dataset = problem.dataset.without_features()
     return float(fold_mean(np.array([baseline(*fold.apply(dataset), score) for fold in problem.folds])))
 
 
@@ -79,7 +75,8 @@ def residual_sample(predictions: list[Array], problem: Problem) -> Residuals:
 def twins(predictions: list[Array], problem: Problem, score: Score) -> Twins:
     """How many rows repeat another, and the score on test rows that have no twin among the training rows."""
     numbers, score = problem.twins, SCORES["balanced_accuracy"] if score.needs_probabilities else score
-    repeats, dataset, scores, n_twinned = len(numbers) - (int(numbers.max()) + 1), _targets_only(problem), [], 0
+    repeats, dataset = len(numbers) - (int(numbers.max()) + 1), problem.dataset.without_features()
+    scores, n_twinned = [], 0
     for fold, predicted in zip(problem.folds, predictions, strict=True) if repeats else ():
         fresh = np.bincount(numbers[fold.train], minlength=len(numbers))[numbers[fold.test]] <= fold.leave_one_out
         n_twinned += int((~fresh).sum())
@@ -92,7 +89,7 @@ def twins(predictions: list[Array], problem: Problem, score: Score) -> Twins:
 def telltale_columns(problem: Problem) -> list[str]:
     """Columns in whose order neighbouring rows nearly always have the same target."""
     sample = problem.dataset.take(np.random.default_rng(0).permutation(len(problem.dataset))[:_SAMPLE])
-    if len(sample) < 30:
+    if len(sample) < 30 or is_sparse(sample.matrix):
         return []
     y = sample.targets[:, 0]
     ordered = y[np.argsort(np.ascontiguousarray(sample.matrix.T), axis=1, kind="stable")]
@@ -103,8 +100,6 @@ def telltale_columns(problem: Problem) -> list[str]:
         relative = changes / chance if chance >= 10 else np.ones(len(changes))
     else:
         relative = (np.diff(ordered, axis=1) ** 2).mean(axis=1) / (2 * y.var()) * 4
-    names = (
-        [column.name for column in sample.schema.used] if sample.schema else [f"x{at}" for at in range(len(relative))]
-    )
+    names = map(sample.name_of, range(len(relative)))
     known = problem.timeline and problem.timeline.column  # the time of a row is never a leak
     return [name for name, share in zip(names, relative, strict=True) if share <= _GIVES_AWAY and name != known]

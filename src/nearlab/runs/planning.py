@@ -46,7 +46,7 @@ def plan_run(settings: Settings, problem: Problem) -> Plan:
         if not (others := tuple(name for name in axes.reduce if name != "select")):
             raise InputError(f"Nothing is left to run. Left out: {skipped[0]}.")
         axes = replace(axes, reduce=others, dims=axes.dims if set(others) != {"none"} else (None,))
-    plan = make_plan(axes, dataset, problem.folds, scoring, settings.scheme.seed, in_full=True)
+    plan = make_plan(axes, dataset, problem.folds, scoring, settings.scheme.seed, True, settings.has_default_backends)
     plan.skipped += skipped
     if scoring is None:
         traced = {b.name for b in settings.axes.backend if _has_default_curve(b)}

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nearlab.errors import InputError
 from nearlab.models import Explanation, KNNModel, explain, half_widths
+from nearlab.search import is_sparse, usual_width
 from nearlab.tables import WORKBOOK, NewRows, Source, check_sheet_size, write_frames
 from nearlab.typing import Array
 
@@ -19,7 +20,7 @@ _USUAL_COVERAGE, _FEWEST_ERRORS = 0.9, 9
 def _pieces(model: KNNModel, rows: NewRows) -> Iterator[Source]:
     dataset = model.dataset_
     n_classes = sum(map(len, dataset.classes or ()))
-    return rows.pieces(max(1, _CELLS_AT_ONCE // (dataset.matrix.shape[1] + n_classes + 4 * model.depth_)))
+    return rows.pieces(max(1, _CELLS_AT_ONCE // (usual_width(dataset.matrix) + n_classes + 4 * model.depth_)))
 
 
 def _with_predictions(model: KNNModel, given: pd.DataFrame, matrix: Array, widths: Array | None) -> pd.DataFrame:
@@ -54,7 +55,7 @@ def _half_widths(model: KNNModel, coverage: float | None) -> Array | None:
 
 def write_predictions(model: KNNModel, rows: NewRows, file: BinaryIO, ending: str, coverage: float | None) -> int:
     """Write the file's rows, in order, with their predictions. Returns how many."""
-    widths = _half_widths(model, coverage)
+    widths, model = _half_widths(model, coverage), model.with_columns(rows.sparse_width)
     if ending == WORKBOOK:
         check_sheet_size(rows.count())
 
@@ -71,7 +72,8 @@ def explain_row(model: KNNModel, rows: NewRows, row: int) -> Explanation:
     for piece in _pieces(model, rows):
         if row < seen + len(piece.table):
             given = match.encode(piece.take(slice(row - seen, row - seen + 1)))
-            query = match.completed(given)
+            if is_sparse(query := match.completed(given)):
+                return explain(model.with_columns(rows.sparse_width), query)
             filled = np.flatnonzero(np.isnan(given[0]) & ~np.isnan(query[0]))
             explanation = explain(model, query)
             medians = {match.schema.used[column].name: float(query[0, column]) for column in filled}

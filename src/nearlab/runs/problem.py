@@ -12,7 +12,7 @@ from nearlab.evaluation import Fold, Scheme, Timeline, find_timeline, resampling
 from nearlab.models import Dataset, check_weights
 from nearlab.runs.settings import Settings
 from nearlab.runs.validation import choose_tuning_queries, resolve_scheme
-from nearlab.search import find_duplicates, row_blocks
+from nearlab.search import SparseMatrix, find_duplicates, is_sparse, row_blocks, rows_as_arrays
 from nearlab.tables import DataSettings, Rows, read_labelled, read_unlabelled
 from nearlab.typing import Array
 
@@ -60,6 +60,13 @@ class Problem:
         return twin_numbers(self.dataset.matrix)
 
     @cached_property
+    def shared_columns(self) -> float:
+        """How many columns two sparse rows have in common, on average."""
+        matrix = self.dataset.matrix
+        assert isinstance(matrix, SparseMatrix)
+        return float(((np.unique(matrix.columns, return_counts=True)[1] / len(matrix)) ** 2).sum())
+
+    @cached_property
     def hashes(self) -> dict[str, str]:
         """What results depend on. A held-out file only scores the winner, so it may change."""
         data, classes = self.dataset, self.dataset.classes
@@ -73,7 +80,7 @@ class Problem:
 
 def _digest(arrays: list[Array | None], text: str) -> str:
     digest = hashlib.sha256(text.encode())
-    for array in arrays:
+    for array in chain(*(rows_as_arrays("", own).values() if own is not None else [own] for own in arrays)):
         digest.update(str(None if array is None else (array.shape, array.dtype.str)).encode())
         for block in row_blocks(array.reshape(len(array), -1)) if array is not None and array.size else ():
             digest.update(np.ascontiguousarray(array[block]).data)  # type: ignore[index]
@@ -82,7 +89,7 @@ def _digest(arrays: list[Array | None], text: str) -> str:
 
 def twin_numbers(matrix: Array) -> Array:
     """The same number for identical rows."""
-    return find_duplicates(np.ascontiguousarray(matrix)).point_of_row
+    return find_duplicates(matrix if is_sparse(matrix) else np.ascontiguousarray(matrix)).point_of_row
 
 
 def _dataset(rows: Rows) -> Dataset:

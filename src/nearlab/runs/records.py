@@ -4,6 +4,8 @@ import types
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
+from nearlab.tables import TEXT
+
 Record = TypeVar("Record")
 
 
@@ -33,6 +35,11 @@ class DataSummary:
     columns: list[ColumnRole]
     cv: Validation
     notes: list[str]
+    values_per_row: float | None = None  # if the rows are sparse
+
+    @property
+    def is_text(self) -> bool:
+        return any(column.role == TEXT for column in self.columns)
 
 
 @dataclass(frozen=True)

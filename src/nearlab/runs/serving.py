@@ -1,5 +1,6 @@
 """The index that `nearlab recall` recommends: saving it, and searching it for a file of queries."""
 
+import copy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -12,8 +13,8 @@ from nearlab.evaluation import Search
 from nearlab.models import Recipe
 from nearlab.runs.problem import Problem
 from nearlab.runs.records import SavedIndex
-from nearlab.search import NeighborIndex, backend_name, class_path
-from nearlab.tables import WORKBOOK, Cells, DataSettings, NewRows, check_sheet_size, vectors_like, write_frames
+from nearlab.search import NeighborIndex, backend_name, class_path, is_sparse, new_index, usual_width
+from nearlab.tables import WORKBOOK, Cells, DataSettings, NewRows, check_sheet_size, vectors_like, widened, write_frames
 
 _FILE = "index.nearlab"
 _CELLS_AT_ONCE = 2**22
@@ -25,6 +26,8 @@ def save_index(chosen: Search, problem: Problem, folder: Path) -> SavedIndex:
     schema, k = dataset.schema, chosen.ks[-1]
     if chosen.setup.space.recipe != Recipe():
         return SavedIndex(k, refusal="an index takes vectors as they are, and this run scaled or reduced them")
+    if dataset.is_text:
+        return SavedIndex(k, refusal="an index takes plain numbers, and this run made its own from text")
     if schema and not (schema.is_plain and np.isfinite(dataset.matrix).all()):
         return SavedIndex(k, refusal="an index takes plain numbers, and this run encoded or imputed some columns")
     rows = pd.DataFrame(dataset.matrix, columns=[c.name for c in schema.used], copy=False) if schema else dataset.matrix
@@ -40,7 +43,18 @@ def save_index(chosen: Search, problem: Problem, folder: Path) -> SavedIndex:
 def open_queries(index: NeighborIndex, data: DataSettings) -> NewRows:
     points = index.space_.points
     known = points[:1000] if points.shape[1] == index.n_features_in_ else np.zeros((1, index.n_features_in_))
+    if index.metric_.is_geographic:  # they are stored in other units, and no place stands for a missing one
+        known = np.array([[-360.0] * 2, [360.0] * 2])
     return NewRows(vectors_like(known, list(map(str, index.columns_))), data)
+
+
+def _with_columns(index: NeighborIndex, n_columns: int) -> NeighborIndex:
+    """For sparse queries that may have further columns, in which the index's rows are zero."""
+    if n_columns <= index.n_features_in_:
+        return index
+    tidy = copy.copy(index).rebuild()
+    rows = tidy.space_.values_of(np.arange(tidy.n_rows_))
+    return new_index(index).fit(widened(rows, n_columns), ids=tidy.ids_)
 
 
 def _names(cells: Cells) -> pd.Series:
@@ -49,10 +63,12 @@ def _names(cells: Cells) -> pd.Series:
 
 
 def _neighbors(index: NeighborIndex, rows: NewRows, k: int, id_column: str | None) -> Iterator[pd.DataFrame]:
-    n_seen = 0
-    for piece in rows.pieces(max(1, _CELLS_AT_ONCE // (index.n_features_in_ + 8 * k))):
+    n_seen, index = 0, _with_columns(index, rows.sparse_width)
+    width = usual_width(index.space_.points) if rows.sparse_width else index.n_features_in_
+    for piece in rows.pieces(max(1, _CELLS_AT_ONCE // (width + 8 * k))):
         queries = rows.match.encode(piece)
-        if queries.dtype.kind == "f" and (is_incomplete := np.isnan(queries).any(axis=1)).any():
+        may_have_gaps = queries.dtype.kind == "f" and not is_sparse(queries)
+        if may_have_gaps and (is_incomplete := np.isnan(queries).any(axis=1)).any():
             place = f"{piece.table.rows.name or 'row'} {piece.table.rows[np.argmax(is_incomplete)]}"
             raise InputError(f"The query in {place} of {piece.name!r} has a missing value.")
         distances, ids = index.search(queries, k)

@@ -17,3 +17,4 @@ class Settings:
     threads: int | None = None
     save_index: bool = True  # only without labels
     baselines: bool = True  # only with them
+    has_default_backends: bool = False  # then it is no error that none of them suits the rows

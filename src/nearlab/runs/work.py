@@ -19,11 +19,24 @@ from nearlab.errors import InputError
 from nearlab.evaluation import CrossFittedTrial, Search, Trial, Unit, new_trial
 from nearlab.models import NeighborTable, Rule
 from nearlab.runs.problem import Problem
-from nearlab.search import ExactIndex, FoundPoints, NeighborIndex, keeping, replay, thread_count, thread_limit
+from nearlab.search import (
+    METRICS,
+    ExactIndex,
+    FoundPoints,
+    Neighborhoods,
+    NeighborIndex,
+    SparseMatrix,
+    is_sparse,
+    keeping,
+    replay,
+    thread_count,
+    thread_limit,
+)
 from nearlab.typing import Array
 
 RECALL_SAMPLE = 5000  # queries of a fold whose distances are kept
 _MOST_KEPT = 2**26  # neighbours of one fold; more would cost as much to store as to find again
+_TIES_KEPT, _ALWAYS_KEPT = 8, 2**22  # times K; and neighbours. A text that shares no word ties with every row
 _SINGLE_QUERIES = 16, 300
 _SHORTEST_TIMING = 0.004
 _HOPELESS, _WORTH_SAVING = 3, 0.1  # times the estimate for exact search; seconds for a batch
@@ -73,9 +86,12 @@ def needs_ties(search: Search) -> bool:
 
 
 @cache
-def _warm_up(kind: Any, metric: str, p: float) -> None:
+def _warm_up(kind: Any, metric: str, p: float, on_sparse: bool) -> None:
     """Load or compile the kernels, so that no timing includes that."""
-    rows = np.random.default_rng(0).normal(size=(300, 3))
+    rows: Array = np.random.default_rng(0).normal(size=(300, 3))
+    if METRICS[metric].takes_raw_values:
+        rows = rows[:, :2] / 10 if METRICS[metric].is_geographic else np.random.default_rng(0).random((300, 64)) < 0.5
+    rows = SparseMatrix.of(rows, "rows") if on_sparse else rows
     with suppress(Exception):  # a user's backend may need parameters, or other data; its real build will tell
         index = kind(metric=metric, p=p).fit(rows)
         index.search(rows[:4], 2)
@@ -101,6 +117,16 @@ def _scored(trial: Trial, search: Search, tables: dict[str, list[NeighborTable]]
     return {"predictions": scored.predictions, "influence": scored.influence, "distances": distances, **scored.scores}
 
 
+def _keeping(blocks: Iterator[Neighborhoods], kept: list[FoundPoints], most: int) -> Iterator[Neighborhoods]:
+    """If the points come to more than `most`, none are kept."""
+    for block in keeping(blocks, kept):
+        yield block
+        if (most := most - len(kept[-1].points)) < 0:
+            kept.clear()
+            break
+    yield from blocks
+
+
 def _search(trial: Trial, search: Search, problem: Problem, fold: int) -> Result:
     index, queries = trial.retriever.index, trial.queries
     depth, start = search.ks[-1], time.perf_counter()
@@ -116,10 +142,9 @@ def _search(trial: Trial, search: Search, problem: Problem, fold: int) -> Result
         if isinstance(trial, CrossFittedTrial):  # its neighbours are points of several indexes, and are not kept
             return trial.search(depth, search.rules)
         kept.clear()
-        blocks = trial.neighborhoods(depth, search.rules)
-        return trial.tabulate(
-            keeping(blocks, kept) if len(queries) * depth < _MOST_KEPT else blocks, depth, search.rules
-        )
+        blocks, usual = trial.neighborhoods(depth, search.rules), len(queries) * depth
+        most = min(_MOST_KEPT, max(_TIES_KEPT * usual, _ALWAYS_KEPT))
+        return trial.tabulate(_keeping(blocks, kept, most) if usual < most else blocks, depth, search.rules)
 
     index.search(queries[:8], asked)
     found, seconds = look(), trial.search_seconds
@@ -169,7 +194,8 @@ def perform(problem: Problem, unit: Unit, threads: int | None = None) -> Outcome
     kind: Any = first.setup.kind
     try:
         with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=UserWarning):
-            _warm_up(kind, metric, p or 2)  # first, so that the limit sees every library
+            # First, so that the limit sees every library.
+            _warm_up(kind, metric, p or 2, is_sparse(problem.dataset.matrix))
             with thread_limit(threads):
                 index = first.setup.index(first.parameters)
                 compiling: list[float] = []  # of kernels that only a large index uses
