@@ -317,10 +317,10 @@ class NeighborIndex(Configured):
                         yield Neighborhoods(block[whole], *(array[whole] for array in answer.found))
                 else:
                     yield Neighborhoods(block, *answer.found)
-            pending, width = (
-                np.concatenate(unfinished) if unfinished else pending[:0],
-                (8 if self.is_exact else 2) * width + 16,
-            )
+            # A sparse query that meets too few rows ties with all the others.
+            is_hopeless = contents.space.is_sparse and width > 8 * depth + 256
+            pending = np.concatenate(unfinished) if unfinished else pending[:0]
+            width = view.n_points if is_hopeless else (8 if self.is_exact else 2) * width + 16
 
     def __effort(self, contents: Contents, k: int) -> int:
         self.__view(contents, None, k)

@@ -45,12 +45,15 @@ class InvertedIndex:
         padded_sizes = np.full(padded(len(points)), np.nan)  # padding never passes
         padded_sizes[: len(points)] = sizes
         listed = lists.indptr.astype(np.int64), lists.indices.astype(np.int32, copy=False), lists.data
-        self.postings = Postings(columns, *listed, padded_sizes, float(sizes.min()), int(points.counts.max()))
+        by_size = (
+            np.argsort(sizes) if space.geometry.kind in (distance.NORM, distance.HAMMING) else np.arange(len(sizes))
+        )
+        self.postings = Postings(columns, *listed, padded_sizes, by_size, int(points.counts.max()))
         self._query_seconds = costs.sparse_query_seconds(np.diff(lists.indptr), len(points))
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.postings[:5])
+        return sum(array.nbytes for array in self.postings[:6])
 
     def search(self, queries: Array, answer: Answer, threads: int) -> None:
         space, stop = self.space, np.zeros(1, np.uint8)

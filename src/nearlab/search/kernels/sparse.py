@@ -72,7 +72,7 @@ class Postings(NamedTuple):
     rows: Array
     values: Array  # as overlaps take them
     sizes: Array  # (rows + padding,)
-    least_size: float
+    by_size: Array  # the rows, in the order in which they are near a query that shares no column with them
     most_values: int  # in a row
 
 
@@ -165,6 +165,8 @@ def _measure(
 def _list_of(postings: Postings, column: Integer) -> tuple[Integer, Integer]:
     """Where the rows that have a column are listed."""
     low, high = 0, len(postings.columns)
+    if column < high and postings.columns[column] == column:  # as where every column is listed
+        low, high = column, column + 1
     while high - low > 1:
         middle = (low + high) >> 1
         low, high = (middle, high) if postings.columns[middle] <= column else (low, middle)
@@ -233,36 +235,109 @@ def _gate(geometry: Geometry, query: _Query, limit: float) -> tuple[float, float
 def _embedded(geometry: Geometry, query: _Query, estimate: float) -> float:
     if geometry.kind == PRODUCT:
         return embedded_distance(geometry, estimate, query.length)
-    estimate = max(estimate, 0.0) / geometry.scale
+    estimate = max(estimate, 0.0) / geometry.scale if geometry.kind == HAMMING else max(estimate, 0.0)
     if geometry.kind == NORM and geometry.p == 2.0:
         return math.sqrt(estimate)
     return embedded_distance(geometry, estimate, query.length)
 
 
 @routine
-def _offer(
+def _tighten(
+    geometry: Geometry, rows: SparseRows, queries: SparseRows, query: _Query, pool: Pool, answer: Answer
+) -> tuple[float, float, float]:
+    """Returns the gate for the next rows."""
+    slot = len(pool.limit) - 1
+    if settle(pool, slot, answer):
+        verify(geometry, rows, queries, query.number, pool, slot, answer)
+    return _gate(geometry, query, pool.limit[slot])
+
+
+@inlined
+def _offer(geometry: Geometry, query: _Query, row: Integer, size: float, overlap: float, pool: Pool) -> bool:
+    """Returns whether the limit is due to be tightened."""
+    slot, sizes = np.uint64(len(pool.limit) - 1), query.size + size
+    estimate, margin = sizes - query.weight * overlap, sizes * query.relative + query.absolute
+    if geometry.kind == JACCARD:
+        estimate, margin = (sizes - 2 * overlap) / max(sizes - overlap, 1.0), query.absolute
+    held = np.uint64(pool.tally[slot, HELD])
+    pool.bounds[slot, 0, held] = _embedded(geometry, query, estimate - margin)
+    pool.bounds[slot, 1, held] = _embedded(geometry, query, estimate + margin)
+    pool.ids[slot, held] = row
+    pool.tally[slot, HELD] += 1
+    return pool.tally[slot, HELD] >= pool.tally[slot, DUE]
+
+
+@inlined
+def _count_wanted(geometry: Geometry, query: _Query, answer: Answer) -> int:
+    """Of the rows that share no column. Under some metrics they are equally far, so only the first can count."""
+    are_tied = geometry.kind in (COSINE, PRODUCT) or (geometry.kind == JACCARD and query.size > 0)
+    return answer.ids.shape[1] if are_tied else 2**62
+
+
+@inlined
+def _meet_listed(
     geometry: Geometry,
     rows: SparseRows,
     queries: SparseRows,
     query: _Query,
-    row: Integer,
-    size: float,
-    overlap: float,
+    postings: Postings,
+    overlaps: Array,
     pool: Pool,
     answer: Answer,
-) -> tuple[float, float, float]:
-    """Returns the gate for the next rows."""
-    slot, sizes = len(pool.limit) - 1, query.size + size
-    estimate, margin = sizes - query.weight * overlap, sizes * query.relative + query.absolute
-    if geometry.kind == JACCARD:
-        estimate, margin = (sizes - 2 * overlap) / max(sizes - overlap, 1.0), query.absolute
-    held = pool.tally[slot, HELD]
-    pool.bounds[slot, 0, held] = _embedded(geometry, query, estimate - margin)
-    pool.bounds[slot, 1, held] = _embedded(geometry, query, estimate + margin)
-    pool.ids[slot, held], pool.tally[slot, HELD] = row, held + 1
-    if held + 1 >= pool.tally[slot, DUE] and settle(pool, slot, answer):
-        verify(geometry, rows, queries, query.number, pool, slot, answer)
-    return _gate(geometry, query, pool.limit[slot])
+) -> None:
+    """The rows of the query's lists, which NaN then marks; and of the others, as many as could be near enough."""
+    first, stop, sizes = queries.starts[query.number], queries.starts[query.number + 1], postings.sizes
+    columns, values, heaviest = queries.columns[first:stop], queries.values[first:stop], 0
+    for place in range(len(values)):
+        heaviest = place if abs(values[place]) > abs(values[heaviest]) else heaviest
+    (a, b, c), has_sizes = (
+        _gate(geometry, query, pool.limit[len(pool.limit) - 1]),
+        geometry.kind not in (COSINE, PRODUCT),
+    )
+    for place in range(len(columns)):  # the heaviest column first, whose rows are likely to be near
+        start, end = _list_of(postings, columns[heaviest if not place else 0 if place == heaviest else place])
+        for at in range(start, end):
+            row = np.uint64(postings.rows[at])
+            overlap, overlaps[row], size = overlaps[row], math.nan, sizes[row] if has_sizes else 0.0
+            is_near = a * size - b * overlap <= c and is_allowed(answer.allowed, row)
+            if is_near and _offer(geometry, query, row, size, overlap, pool):
+                a, b, c = _tighten(geometry, rows, queries, query, pool, answer)
+    (a, b, c), wanted = _tighten(geometry, rows, queries, query, pool, answer), _count_wanted(geometry, query, answer)
+    for other in postings.by_size:
+        if not wanted or (a * sizes[other] if geometry.kind != JACCARD else min(a, 0.0)) > c:
+            break
+        if not math.isnan(overlaps[other]) and is_allowed(answer.allowed, other):
+            wanted -= 1
+            if _offer(geometry, query, other, sizes[other], 0.0, pool):
+                a, b, c = _tighten(geometry, rows, queries, query, pool, answer)
+    for column in columns:
+        start, end = _list_of(postings, column)
+        for at in range(start, end):
+            overlaps[np.uint64(postings.rows[at])] = UNTOUCHED
+
+
+@inlined
+def _meet_all(
+    geometry: Geometry,
+    rows: SparseRows,
+    queries: SparseRows,
+    query: _Query,
+    sizes: Array,
+    overlaps: Array,
+    pool: Pool,
+    answer: Answer,
+) -> None:
+    (a, b, c), wanted = _gate(geometry, query, pool.limit[len(pool.limit) - 1]), _count_wanted(geometry, query, answer)
+    for base in range(0, count_rows(rows), WIDTH):
+        mask = at_most(splat(a) * load(sizes, base) - splat(b) * load(overlaps, base), splat(c))
+        while mask:
+            row, mask = base + lowest_bit(mask), mask & (mask - 1)
+            is_untouched = overlaps[row] == 0 and math.copysign(1.0, overlaps[row]) < 0
+            if (wanted or not is_untouched) and is_allowed(answer.allowed, row):
+                wanted -= is_untouched
+                if _offer(geometry, query, row, sizes[row], overlaps[row], pool):
+                    a, b, c = _tighten(geometry, rows, queries, query, pool, answer)
+        store(overlaps, base, splat(UNTOUCHED))
 
 
 @kernel
@@ -276,8 +351,8 @@ def search_postings(
     overlaps: Array,
     stop: Array,
 ) -> None:
-    """`overlaps` is as long as the sizes, and `UNTOUCHED` before and after. NaN marks a row that has had its turn."""
-    slot, n_rows, sizes = len(pool.limit) - 1, count_rows(rows), postings.sizes
+    """`overlaps` is as long as the sizes, and `UNTOUCHED` before and after."""
+    slot = len(pool.limit) - 1
     for number in range(len(answer.counts)):
         if stop[0]:
             break
@@ -285,37 +360,11 @@ def search_postings(
         if len(answer.limits):
             set_limit(geometry, queries, number, pool, slot, answer)
         query = _describe(geometry, postings, queries, number, pool.vectors[0])
-        are_few = _FEW * _overlap(geometry, postings, queries, query, overlaps) < n_rows
-        own_columns = queries.columns[queries.starts[number] : queries.starts[number + 1] * are_few]
-        a, b, c = _gate(geometry, query, pool.limit[slot])
-        for column in own_columns:
-            start, end = _list_of(postings, column)
-            for at in range(start, end):
-                row = np.uint64(postings.rows[at])
-                overlap, overlaps[row] = overlaps[row], math.nan
-                if a * sizes[row] - b * overlap <= c and is_allowed(answer.allowed, row):
-                    a, b, c = _offer(geometry, rows, queries, query, np.int64(row), sizes[row], overlap, pool, answer)
-        if pool.tally[slot, HELD] > answer.k:
+        are_few = _FEW * _overlap(geometry, postings, queries, query, overlaps) < count_rows(rows)
+        if are_few and (query.size or geometry.kind != JACCARD):
+            _meet_listed(geometry, rows, queries, query, postings, overlaps, pool, answer)
+        else:
+            _meet_all(geometry, rows, queries, query, postings.sizes, overlaps, pool, answer)
+        if pool.tally[slot, HELD] > answer.k + 2:
             settle(pool, slot, answer)
-            a, b, c = _gate(geometry, query, pool.limit[slot])
-
-        # Under these metrics all rows that share no column are equally far, so only the first can be in the answer.
-        are_tied = geometry.kind in (COSINE, PRODUCT) or (geometry.kind == JACCARD and query.size > 0)
-        wanted = answer.ids.shape[1] if are_tied else n_rows
-        for base in range(0, 0 if are_few and a > 0 and a * postings.least_size > c else n_rows, WIDTH):
-            mask = at_most(splat(a) * load(sizes, base) - splat(b) * load(overlaps, base), splat(c))
-            while mask:
-                lane, mask = base + lowest_bit(mask), mask & (mask - 1)
-                is_untouched = overlaps[lane] == 0 and math.copysign(1.0, overlaps[lane]) < 0
-                if (wanted or not is_untouched) and is_allowed(answer.allowed, lane):
-                    wanted -= is_untouched
-                    a, b, c = _offer(geometry, rows, queries, query, lane, sizes[lane], overlaps[lane], pool, answer)
-            store(overlaps, base, splat(UNTOUCHED))
-            if are_few and not wanted:
-                break
-        for column in own_columns:
-            start, end = _list_of(postings, column)
-            for at in range(start, end):
-                overlaps[np.uint64(postings.rows[at])] = UNTOUCHED
-        settle(pool, slot, answer)
         verify(geometry, rows, queries, number, pool, slot, answer)
