@@ -7,7 +7,7 @@ from nearlab.search import costs
 from nearlab.search.answers import new_answer, part_of
 from nearlab.search.arrays import aligned, as_rows, padded
 from nearlab.search.kernels import tile
-from nearlab.search.kernels.codes import Panels
+from nearlab.search.kernels.codes import GROUP, Panels
 from nearlab.search.kernels.lanes import WIDTH
 from nearlab.search.kernels.reduce import Reducer
 from nearlab.search.kernels.selection import Answer, pool_capacity
@@ -121,12 +121,11 @@ class Sieve:
             np.empty((0, 0)),
             np.empty(0, np.int64),
         )
-        in_pieces(
-            lambda *span: fill_panels(self.coded, members, panels, *span),
-            len(members),
-            panels.words.size * 1e-9,
-            threads,
-        )
+
+        def fill(start: int, stop: int) -> None:
+            fill_panels(self.coded, members, panels, start, stop, np.empty((GROUP, padded(shape[1])), np.int32))
+
+        in_pieces(fill, len(members), panels.words.size * 1e-9, threads)
 
         errors, table = np.zeros(padded(n_cells)), np.zeros((2, n_cells, padded(n_cells)))
         np.maximum.at(errors, homes, self.coded.sketch_terms[:, tile.REACH].astype(np.float64))
