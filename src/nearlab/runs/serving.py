@@ -43,6 +43,8 @@ def save_index(chosen: Search, problem: Problem, folder: Path) -> SavedIndex:
 def open_queries(index: NeighborIndex, data: DataSettings) -> NewRows:
     points = index.space_.points
     known = points[:1000] if points.shape[1] == index.n_features_in_ else np.zeros((1, index.n_features_in_))
+    if is_sparse(points):
+        known = points
     if index.metric_.is_geographic:  # they are stored in other units, and no place stands for a missing one
         known = np.array([[-360.0] * 2, [360.0] * 2])
     return NewRows(vectors_like(known, list(map(str, index.columns_))), data)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from nearlab.errors import InputError, Remedy, SettingError, suggest
 from nearlab.names import plain_name
-from nearlab.search import check_matrix, is_sparse
+from nearlab.search import SparseMatrix, check_matrix, is_sparse
 from nearlab.tables.bundled import TASKS, bundled_table
 from nearlab.tables.column import CATEGORY, NUMBER, Column, Typed, number_column
 from nearlab.tables.conventions import column_spellings
@@ -100,8 +100,10 @@ class Unlabelled:
 
 def vectors_like(matrix: Array, names: list[str]) -> Rows:
     """What new rows need to know of an index: some of its rows, and the names of its columns, if it has any."""
-    if is_sparse(matrix):  # an index does not know its file, so LIBSVM's index i is its column i
-        return Rows(matrix, None, np.empty((len(matrix), 0)), origin=Origin("libsvm", ()))
+    if isinstance(matrix, SparseMatrix):  # only an empty column 0 shows that the rows count from 1, as LIBSVM does
+        return Rows(
+            matrix, None, np.empty((len(matrix), 0)), origin=Origin("libsvm", ()) if matrix.columns.all() else None
+        )
     schema, origin = (Schema(map(number_column, names)), Origin("table", tuple(names))) if names else (None, None)
     return Rows(matrix, schema, np.empty((len(matrix), 0)), origin=origin)
 

@@ -51,6 +51,6 @@ def check_numbering(source: Source, origin: Origin | None) -> None:
     is_open = source.is_libsvm and isinstance(rows, SparseMatrix) and rows.columns.all()
     if is_open and not (origin and origin.kind == "libsvm"):
         raise InputError(
-            f"The indexes of {source.name!r} could count from 0 or 1, since the training rows were no LIBSVM file.",
+            f"The indexes of {source.name!r} could count from 0 or 1, and the fitted rows do not show which.",
             "save the rows with scipy.sparse.save_npz",
         )
