@@ -135,7 +135,7 @@ def conclude_sweep(
         duplicates=diagnostics.twins(predictions, problem, score),
         telltale_columns=diagnostics.telltale_columns(problem),
         rivals=standing.rivals(ranking, winner, corrected.score, problem) if settings.baselines else [],
-        curves=standing.curves(ranking, winner, problem) if problem.dataset.classes else [],
+        curves=standing.curves(ranking, winner, work) if problem.dataset.classes else [],
         column_weights=_heaviest_columns(model),
     )
     if problem.dataset.classes:

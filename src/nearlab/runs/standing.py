@@ -6,6 +6,8 @@ from nearlab.evaluation import Ranking, Scheme, fold_mean, new_trial, score_riva
 from nearlab.models import encoded_width
 from nearlab.runs.problem import Problem
 from nearlab.runs.records import ClassCurves, Rival
+from nearlab.runs.stored_work import StoredWork
+from nearlab.runs.work import replayed
 from nearlab.search import ExactIndex
 from nearlab.typing import Array
 
@@ -63,18 +65,23 @@ def _class_curves(label: object, probabilities: Array, is_member: Array, weights
     return ClassCurves(label, float(hits[-1] / weights.sum()), *curves, *calibration)
 
 
-def curves(ranking: Ranking, winner: int, problem: Problem) -> list[ClassCurves]:
+def curves(ranking: Ranking, winner: int, work: StoredWork) -> list[ClassCurves]:
     """From out-of-fold probabilities, by exact search: for the rarer of two classes, or the rarest few of more."""
+    problem, search = work.problem, ranking.searches[winner]
     assert problem.dataset.classes
-    (recipe, metric, p), rule, k = ranking.searches[winner].setup.space, ranking.rule(winner), int(ranking.ks[winner])
+    (recipe, metric, p), rule, k = search.setup.space, ranking.rule(winner), int(ranking.ks[winner])
     labels, sizes = problem.dataset.classes[0], np.bincount(problem.dataset.targets[:, 0])
     shown = np.argsort(sizes, kind="stable")[: 1 if len(labels) == 2 else _MOST_CURVES]
     shown = np.union1d(shown, [1]) if len(labels) == 2 and ranking.score.name == "average_precision" else shown
     parts, n_tested = [], 0
-    for fold in problem.folds[: problem.scheme.folds]:
+    for number, fold in enumerate(problem.folds[: problem.scheme.folds]):
         if n_tested < _MOST_TESTED:
-            trial = new_trial(*fold.apply(problem.dataset), recipe, ExactIndex(metric, p or 2), rule)
-            found = trial.predictions(trial.search(k, [rule])[rule.ties], rule, np.array([k]), shares=True)[0]
+            if search.setup.is_exact and (earlier := work.folder.neighbors_for(search, number)):
+                trial, tables = replayed(problem, search, number, earlier, k)
+            else:
+                trial = new_trial(*fold.apply(problem.dataset), recipe, ExactIndex(metric, p or 2), rule)
+                tables = trial.search(k, [rule])
+            found = trial.predictions(tables[rule.ties], rule, np.array([k]), shares=True)[0]
             probabilities = np.column_stack([found.votes.shares_of(code)[0] for code in shown])
             parts.append([each[found.weights > 0] for each in (probabilities, found.truth, found.weights)])
             n_tested += len(fold.test)

@@ -210,12 +210,19 @@ def perform(problem: Problem, unit: Unit, threads: int | None = None) -> Outcome
         return f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
 
 
-def vote_again(problem: Problem, search: Search, fold: int, earlier: Result) -> Result:
-    """Score other K, weights or scores on the neighbours that an earlier search found. Its timings stay."""
+def replayed(
+    problem: Problem, search: Search, fold: int, earlier: Result, depth: int
+) -> tuple[Trial, dict[str, list[NeighborTable]]]:
+    """From the neighbours that an earlier search found."""
     assert earlier.found is not None
-    (recipe, metric, p), depth = search.setup.space, search.ks[-1]
+    recipe, metric, p = search.setup.space
     trial = Trial(*problem.split(fold), recipe, index := ExactIndex(metric, p or 2), Rule())
     blocks = replay(index.space_, trial.queries, earlier.found, depth + (trial.own_rows is not None), thread_count())
-    tables = trial.tabulate(blocks, depth, search.rules)
+    return trial, trial.tabulate(blocks, depth, search.rules)
+
+
+def vote_again(problem: Problem, search: Search, fold: int, earlier: Result) -> Result:
+    """Score other K, weights or scores without a search. The earlier one's timings stay."""
+    trial, tables = replayed(problem, search, fold, earlier, search.ks[-1])
     arrays = _scored(trial, search, tables, problem.blocks[problem.folds[fold].test])
     return Result(earlier.measures, arrays | {"latencies": earlier.arrays["latencies"]})
