@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("exact", "estimators", "approximate", "partition", "service", "reading")
+SUITES = ("exact", "kinds", "estimators", "approximate", "partition", "service", "reading")
 HELD_TO_AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "",

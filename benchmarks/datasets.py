@@ -10,6 +10,7 @@ from sklearn.datasets import load_sample_images
 
 FILES = {"fashion": "fashion.npz", "glosses": "glosses.npz", "letter": "letter.csv", "shuttle": "shuttle.csv"}
 FILES |= {"tokens": "tokens.npz", "questions": "questions.npy", "shifted": "fashion.npz"}
+FILES |= {"definitions": "definitions.csv"}
 TARGETS = {"letter": "lettr", "shuttle": "Class"}
 
 

@@ -11,9 +11,9 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks import datasets, script
+from benchmarks import datasets, exact, script
 from benchmarks.harness import Cases, Row, against_fastest, case, timed
-from nearlab import KNNClassifier, KNNClassifierCV
+from nearlab import KNNClassifier, KNNClassifierCV, KNNTransformer
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 GRID = {"n_neighbors": range(1, 51), "weights": ["uniform", "distance"]}
@@ -39,6 +39,20 @@ def measure_cv(folder: Path, grid_search: bool, name: str) -> Row:
     return against_fastest(name, timers | {"script": partial(timed, lambda: script.accuracies(X, y))}, 1.5, rounds=5)
 
 
+def measure_all_pairs(folder: Path, data: str, leaves_out: bool, name: str) -> Row:
+    """The peers only search, where nearlab also makes the graph or votes."""
+    X, y = (each[:-10_000] for each in datasets.labelled(folder, data))
+
+    def ours() -> object:
+        return KNNClassifier(10).fit(X, y).predict(None) if leaves_out else KNNTransformer(10).fit_transform(X)
+
+    timers = {
+        peer: exact.timer(partial(fit, X, 2), X, len(X), 11, exact.LONGEST_PEER * (4 if peer == "FAISS" else 1))
+        for peer, fit in exact.peers(X.shape[1], 2).items()
+    }
+    return against_fastest(name, {"nearlab": partial(timed, ours), **timers}, 12, rounds=2)
+
+
 def process(*arguments: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, *arguments]
@@ -47,8 +61,17 @@ def process(*arguments: str) -> float:
 
 def measure_process(folder: Path, name: str) -> Row:
     path = str((folder / "fashion.npz").resolve())
-    ours = partial(process, "-m", "nearlab", f"data.path={path}", "k=range(1,51)", "metric=euclidean", "scaling=none")
-    return Row(name, min(ours(), ours()), "script", process(script.__file__, path), 3)
+    ours = partial(
+        process,
+        "-m",
+        "nearlab",
+        f"data.path={path}",
+        "k=range(1,51)",
+        "metric=euclidean",
+        "scaling=none",
+        "baselines=false",
+    )
+    return Row(name, min(ours(), ours()), "script", process(script.__file__, path), 8)
 
 
 def measure_start(arguments: list[str], limit: float, name: str) -> Row:
@@ -108,6 +131,9 @@ def cases(folder: Path | None, quick: bool, portable: bool) -> Cases:
         yield case("cross-validation: letter", measure_cv, folder, False)
         if not quick:
             yield case("cross-validation: letter, against GridSearchCV", measure_cv, folder, True)
+    for data in () if quick else datasets.available(folder, "fashion", "glosses"):
+        yield case(f"neighbour graph: {data}", measure_all_pairs, folder, data, False)
+        yield case(f"leave-one-out: {data}", measure_all_pairs, folder, data, True)
     if not quick:
         yield case("start-up: --help", measure_start, ["--help"], 0.7)
         yield case("start-up: the quick start", measure_start, [], 5)

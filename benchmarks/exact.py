@@ -135,10 +135,7 @@ def measure(load: Callable[[], tuple], metric: str, k: int, batch: int, must: fl
         timers[peer] = timer(
             partial(peer_fit, fit, X, metric), queries, batch, k, LONGEST_PEER * (4 if peer == "FAISS" else 1)
         )
-    row = against_fastest(name, timers, must)
-    if batch < 100 and row.ratio < must:
-        row.note, row.allowance = "50 µs a call are allowed for Python", 50e-6
-    return row
+    return against_fastest(name, timers, must)
 
 
 def measure_choice(load: Callable[[], tuple], metric: str, k: int, batch: int, name: str) -> Row:
@@ -199,6 +196,12 @@ SHAPES = [
 ]
 
 
+def target(n_rows: int, dims: int, batch: int) -> float:
+    if n_rows > 1_000 and (dims == 1_536 or batch == 100):
+        return 1.5
+    return 0.8 if batch == 1 else 1 if (n_rows, dims) == (1_000_000, 3) else 0.9
+
+
 def cases(folder: Path | None, quick: bool, portable: bool) -> Cases:
     def real(name: str, metric: str, k: int, batch: int, must: float) -> Cases:
         label = f"{name}, {metric}, k={k}, batch {batch:,}"
@@ -209,7 +212,7 @@ def cases(folder: Path | None, quick: bool, portable: bool) -> Cases:
             yield from real(name, "euclidean", 10, 1_000, 3)
             continue
         for metric, k in itertools.product(("euclidean", "cosine"), (10, 100)):
-            yield from real(name, metric, k, 10_000, 3)
+            yield from real(name, metric, k, 10_000, 3 if k > 10 else 11 if name == "fashion" else 6)
         yield from real(name, "manhattan", 10, 10_000, 6)
         yield from real(name, "euclidean", 10, 1, 3)
     for name in datasets.available(folder, "letter", "shuttle"):
@@ -221,7 +224,6 @@ def cases(folder: Path | None, quick: bool, portable: bool) -> Cases:
             continue
         label = f"{shape} {n:,}×{dims:,} {dtype}, {metric}, k={k:,}, batch {batch:,}"
         load = partial(datasets.synthetic, shape, n, dims, max(batch, 200), dtype)
-        must = 1 if (n, dims) == (1_000_000, 3) and not portable else 0.9
-        yield case(label, measure, load, metric, k, batch, must)
+        yield case(label, measure, load, metric, k, batch, 0.9 if portable else target(n, dims, batch))
         if batch >= 1_000 and dims <= 32 and not (quick or portable):
             yield case(f"auto: {label}", measure_choice, load, metric, k, batch)

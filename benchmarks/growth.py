@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-HELD_OUT = "data.target=-1 data.task=classification cv=holdout metric=euclidean scaling=none"
+HELD_OUT = "data.target=-1 data.task=classification cv=holdout metric=euclidean scaling=none baselines=false"
 # name, rows, classes, arguments
 COMMANDS = [
     ("held-out sweep", 100_000, 10, f"{HELD_OUT} k=10"),

@@ -18,14 +18,13 @@ class Row:
     theirs: float
     must: float
     note: str = ""
-    allowance: float = 0.0  # seconds
 
     @property
     def ratio(self) -> float:
         return self.theirs / self.ours
 
     def __str__(self) -> str:
-        verdict = "" if self.theirs >= self.must * (self.ours - self.allowance) else " **missed**"
+        verdict = "" if self.theirs >= self.must * self.ours else " **missed**"
         cells = [self.case, f"{self.ratio:.2f}x", f"{self.must:g}x{verdict}" if self.must else "", duration(self.ours)]
         return f"| {' | '.join(cells)} | {self.peer} {duration(self.theirs)} | {self.note} |"
 
