@@ -10,6 +10,7 @@ from nearlab.search.answers import new_answer
 from nearlab.search.engine import Engine
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.selection import GAVE_UP
+from nearlab.search.mutual import are_own_rows, search_own_rows
 from nearlab.search.scan import Scan
 from nearlab.search.sieve import Sieve
 
@@ -61,8 +62,8 @@ def test_sketches_and_cells_bound_every_distance_from_below(problem):
     query_errors = own.sketch_terms[:, tile.REACH, None].astype(float)
     assert (all_distances(points, of_queries) - query_errors - rows.sketch_terms[:, tile.REACH] <= true).all()
 
-    work = sieve._workspace(len(queries))
-    sieve._workspace = lambda slots: work
+    work = sieve.workspace(len(queries))
+    sieve.workspace = lambda slots: work
     sieve.search(queries, new_answer(len(queries), 1, 1), 1)
     order = np.argsort(own.homes, kind="stable")
     assert (work.gaps[:, rows.homes] - query_errors[order] <= true[order]).all()
@@ -77,6 +78,18 @@ def test_the_sieve_loses_no_neighbour(problem, k):
     answered = answer.counts != GAVE_UP
     np.testing.assert_array_equal(answer.ids[answered], all_true(space, queries).ids[answered, :k])
     assert answered.all() or problem[0] != "embeddings" or problem[1] == "inner_product"
+
+
+@settings(max_examples=40)
+@given(problems.filter(lambda problem: problem[3] < 2500), st.integers(1, 40))
+def test_meeting_each_pair_once_loses_no_neighbour(problem, k):
+    sieve, space, _ = sieve_for(problem)
+    answer = new_answer(len(space), k := min(k, len(space)), k)
+    if are_own_rows(space, space.points, answer):
+        search_own_rows(sieve, answer, 2)
+        answered = answer.counts != GAVE_UP
+        np.testing.assert_array_equal(answer.ids[answered], all_true(space, space.points).ids[answered, :k])
+        assert answered.mean() > 0.9 or problem[0] != "embeddings"
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +125,8 @@ def test_filters_radii_and_ties_get_the_answers_of_a_scan(rows, monkeypatch):
         np.testing.assert_array_equal(index.search(queries, 10, allow), scan.search(queries, 10, allow))
     for found, expected in zip(index.search_radius(queries, 9)[1], scan.search_radius(queries, 9)[1], strict=True):
         np.testing.assert_array_equal(found, expected)
+    monkeypatch.setattr(costs, "WORTH_HALVING", 0)
+    np.testing.assert_array_equal(index.search(X, 6), scan.search(X, 6))
     (found,), (expected,) = index.neighborhoods(queries, 5), scan.neighborhoods(queries, 5)
     np.testing.assert_array_equal(found.counts, expected.counts)
 

@@ -33,6 +33,7 @@ DOUBTFUL_TREE, DOUBTFUL_CODES = 16, 512  # dimensions
 TREE_TRIAL_QUERIES, COARSE_TRIAL_QUERIES = 24, 12
 TREE_TRIAL_PATIENCE = 10  # scanning must have cost this many trials
 SURVEY_PATIENCE, SIEVE_TRIAL_QUERIES = 8, 48
+WORTH_HALVING = 0.7  # of the rows that a query meets: from there on, meeting each pair once beats skipping cells
 GIVING_UP = 2  # what a query that 8-bit codes give up wastes, in what they save on another
 WORTH_ORDERING, CACHE_BYTES = 2000, 2**21  # queries, and the size of tree that makes their order matter
 

@@ -5,14 +5,16 @@ The stages are a KD-tree, the sieve, 8-bit codes and 16-bit codes; for sparse ro
 
 import math
 import threading
+from functools import partial
 
 import numpy as np
 
 from nearlab.search import costs
-from nearlab.search.answers import blank_like, continue_in, fill_in, new_answer, part_of
+from nearlab.search.answers import blank_like, complete, continue_in, fill_in, new_answer, part_of
 from nearlab.search.inverted import InvertedIndex
 from nearlab.search.kernels import tile
 from nearlab.search.kernels.selection import GAVE_UP, Answer
+from nearlab.search.mutual import are_own_rows, search_own_rows
 from nearlab.search.scan import Scan, coarse_blur, code_sizes
 from nearlab.search.sieve import Sieve
 from nearlab.search.space import Space
@@ -162,11 +164,19 @@ class Engine:
 
     def _sift(self, sieve: Sieve, queries: Array, answer: Answer, threads: int) -> None:
         """The survey was of the rows, and queries may be unlike them. So the first few show what the others cost."""
+        tried, is_own = costs.SIEVE_TRIAL_QUERIES, are_own_rows(self.space, queries, answer)
+        if answer.k.bit_length() not in self._sifted and len(queries) > 4 * tried:
+            self._sift_apart(sieve, queries[:tried], part_of(answer, 0, tried), threads)
+            done = 0 if is_own else tried
+            self.search(queries[done:], part_of(answer, done, len(queries)), threads)
+        elif is_own and sieve.share_met > costs.WORTH_HALVING:
+            search_own_rows(sieve, answer, threads)
+            complete(partial(self._sift_apart, sieve), queries, answer, threads)
+        else:
+            self._sift_apart(sieve, queries, answer, threads)
+
+    def _sift_apart(self, sieve: Sieve, queries: Array, answer: Answer, threads: int) -> None:
         magnitude, tried = answer.k.bit_length(), costs.SIEVE_TRIAL_QUERIES
-        if magnitude not in self._sifted and len(queries) > 4 * tried:
-            self._sift(sieve, queries[:tried], part_of(answer, 0, tried), threads)
-            self.search(queries[tried:], part_of(answer, tried, len(queries)), threads)
-            return
         seconds, (left,) = sieve.search(queries, answer, threads), (answer.counts == GAVE_UP).nonzero()
         seconds += len(left) / len(queries) * self.space.costs.scan(answer.k, self._sizes[0])
         self._sifted[magnitude] = self._sifted.get(magnitude, 0) + len(queries)

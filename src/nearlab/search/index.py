@@ -33,7 +33,7 @@ from nearlab.search.threads import thread_count
 from nearlab.search.view import View
 from nearlab.typing import Array
 
-_BLOCK_CELLS = 2**21
+_BLOCK_CELLS, _OWN_ROWS_CELLS = 2**21, 2**24  # the fitted rows are searched faster all together
 
 
 class Neighborhoods(NamedTuple):
@@ -303,7 +303,8 @@ class NeighborIndex(Configured):
         pending, width = np.arange(len(values)), depth + ties * (depth // 2 + 32 if self.is_exact else SPARE_PLACES)
         while len(pending):
             width, unfinished = min(width, view.n_points), []
-            step = max(1, _BLOCK_CELLS // width)
+            may_be_own_rows = len(pending) == view.n_points and len(pending) * width <= _OWN_ROWS_CELLS
+            step = len(pending) if may_be_own_rows else max(1, _BLOCK_CELLS // width)
             for start in range(0, len(pending), step):
                 block = pending[start : start + step]
                 answer = new_answer(len(block), depth, width)

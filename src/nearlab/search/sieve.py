@@ -43,6 +43,18 @@ def _nearest_centres(centres: Array, rows: Array) -> Array:
     return answer.ids[:, 0]
 
 
+def sketch_panels(coded: Coded, members: Array, threads: int) -> Panels:
+    n_panels, n_words = len(members), coded.sketches.shape[1]
+    words, terms = aligned((n_panels, n_words, tile.PANEL), np.int32), aligned((n_panels, 3, tile.PANEL), np.float32)
+    panels = Panels(words, terms, np.empty((0, 0)), np.empty(0, np.int64))
+
+    def fill(start: int, stop: int) -> None:
+        fill_panels(coded, members, panels, start, stop, np.empty((GROUP, padded(n_words)), np.int32))
+
+    in_pieces(fill, n_panels, words.size * 1e-9, threads)
+    return panels
+
+
 class Sieve:
     def __init__(self, space: Space, axes: Array, width: int, threads: int) -> None:
         """Sketches have `width` codes, on one fewer of the principal `axes`."""
@@ -61,6 +73,7 @@ class Sieve:
         )
         self.coded, margins = self._code(space.points, False, threads)
         self.cells = self._lay_out(centres, margins, threads)
+        self.share_met = 0.0  # of the rows, by the last queries
 
     @property
     def nbytes(self) -> int:
@@ -109,37 +122,19 @@ class Sieve:
         homes, n_cells, own = self.coded.homes, self._n_cells, self.sketcher.centres.terms
         sizes = np.bincount(homes, minlength=n_cells)
         starts = np.append(0, np.cumsum(-(-sizes // tile.PANEL)))
-        members, order = (
-            np.full((starts[-1], tile.PANEL), -1, np.int32),
-            np.argsort(homes.astype(np.int16), kind="stable"),
-        )
-        members.reshape(-1)[spans(starts[:-1] * tile.PANEL, sizes)] = order
-        shape = len(members), self.coded.sketches.shape[1], tile.PANEL
-        panels = Panels(
-            aligned(shape, np.int32),
-            aligned((len(members), 3, tile.PANEL), np.float32),
-            np.empty((0, 0)),
-            np.empty(0, np.int64),
-        )
-
-        def fill(start: int, stop: int) -> None:
-            fill_panels(self.coded, members, panels, start, stop, np.empty((GROUP, padded(shape[1])), np.int32))
-
-        in_pieces(fill, len(members), panels.words.size * 1e-9, threads)
-
+        members = np.full((starts[-1], tile.PANEL), -1, np.int32)
+        members.reshape(-1)[spans(starts[:-1] * tile.PANEL, sizes)] = np.argsort(homes.astype(np.int16), kind="stable")
+        panels = sketch_panels(self.coded, members, threads)
         errors, table = np.zeros(padded(n_cells)), np.zeros((2, n_cells, padded(n_cells)))
         np.maximum.at(errors, homes, self.coded.sketch_terms[:, tile.REACH].astype(np.float64))
         lengths, blur = (own[:, term].ravel()[:n_cells].astype(np.float64) for term in (tile.SIZE, tile.REACH))
-        table[0, :, :n_cells] = np.where(sizes, margins[:, :n_cells].T, 0) - TILE_ROUNDING * (
-            lengths[:, None] + lengths
-        )
+        rounding = TILE_ROUNDING * (lengths[:, None] + lengths)
+        table[0, :, :n_cells] = np.where(sizes, margins[:, :n_cells].T, 0) - rounding
         table[1, :, :n_cells] = 0.5 / (cdist(centres, centres) + blur[:, None] + blur)
-        self.coded = self.coded._replace(
-            sketches=self.coded.sketches[:0].copy(), sketch_terms=self.coded.sketch_terms[:0]
-        )
+        self.coded = self.coded._replace(sketches=self.coded.sketches[:0].copy())  # the panels have them
         return Cells(panels, members, starts, table[0], table[1], errors[:n_cells])
 
-    def _workspace(self, slots: int) -> Workspace:
+    def workspace(self, slots: int) -> Workspace:
         cells, counts = padded(self._padded), np.zeros(3, np.int64)
         return Workspace(
             new_tile(self.width, slots + tile.HEIGHT),
@@ -158,11 +153,19 @@ class Sieve:
         step, counts = max(_QUERY_BYTES // self.coded.words[0].nbytes, 1), np.zeros(3)
         for start in range(0, len(queries), step):
             own = queries[start : start + step]
-            counts += self._search(own, part_of(answer, start, start + len(own)), threads) / len(queries)
+            coded, part = self._code(own, True, threads)[0], part_of(answer, start, start + len(own))
+            counts += self._search(own, coded, part, threads, np.empty(0)) / len(queries)
+        self.share_met = counts[MET] / len(self.space)
         return self.space.costs.sieve_query(answer.k, self.width, *counts[[FINISHED, MET, MEASURED]])
 
-    def _search(self, queries: Array, answer: Answer, threads: int) -> Array:
-        space, capacity, coded = self.space, pool_capacity(answer.ids.shape[1]), self._code(queries, True, threads)[0]
+    def scout(self, queries: Array, answer: Answer, threads: int) -> tuple[Coded, Array]:
+        """The queries' codes, and a limit on each one's k-th distance, in their unit."""
+        coded, limits = self._code(queries, True, threads)[0], np.empty(len(queries))
+        self._search(queries, coded, answer, threads, limits)
+        return coded, limits
+
+    def _search(self, queries: Array, coded: Coded, answer: Answer, threads: int, scouted: Array) -> Array:
+        space, capacity = self.space, pool_capacity(answer.ids.shape[1])
         is_limited = len(answer.limits) and np.isfinite(answer.limits).all()
         batch = Batch(
             as_rows(queries),
@@ -171,13 +174,14 @@ class Sieve:
             len(space) // costs.ROWS_SCANNED_PER_VERIFIED + capacity // 2,
             len(space) // costs.ROWS_SCANNED_PER_FINISHED + capacity,
             np.zeros(1, np.uint8),
+            scouted,
         )
         fitted = space.geometry, space.rows, self.sketcher, self.cells, self.coded, batch
         order, most = np.argsort(coded.homes, kind="stable"), slots_for(answer, self.coded.words.shape[1])
 
         def work(start: int, end: int) -> Array:
             slots = -(-(end - start) // -(-(end - start) // most))
-            workspace = self._workspace(slots)
+            workspace = self.workspace(slots)
             sift(*fitted, order[start:end], workspace, space.new_pool(slots, capacity), answer)
             return workspace.counts
 

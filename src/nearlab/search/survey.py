@@ -8,7 +8,7 @@ from nearlab.search.threads import serial_blas
 from nearlab.typing import Array
 
 _PROBES, _MOST_MET, _WIDTH_STEP = 48, 2000, 32
-_BLUR, _NEAR = 1.04, 2.3  # in k-th distances: how far rounding lets rows through, and how far cells are visited
+_BLUR, _NEAR = 1.03, 2.3  # in k-th distances: how far rounding lets rows through, and how far cells are visited
 
 
 def _squares(vectors: Array) -> Array:

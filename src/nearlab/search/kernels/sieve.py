@@ -57,6 +57,7 @@ class Batch(NamedTuple):
     most_verified: int  # past these, it is given up
     most_finished: int
     stop: Array
+    scouted: Array  # if it is not empty, it gets each query's limit, and the search ends there
 
 
 @inlined
@@ -119,7 +120,7 @@ def _fetch_codes(coded: Coded, row: Integer) -> None:
 
 
 @inlined
-def _square_and_error(queries: Coded, query: Integer, coded: Coded, row: Integer) -> tuple[float, float]:
+def square_and_error(queries: Coded, query: Integer, coded: Coded, row: Integer) -> tuple[float, float]:
     """Between full codes, for the bounds of `codes.py`."""
     own, other = queries.terms[query], coded.terms[row]
     product = code_product(coded.words[row], queries.words[query], coded.words.shape[1], np.int32(own[BIAS]))
@@ -136,7 +137,7 @@ def _scouted_limit(
     if count < k:
         return math.inf
     for place in range(count):
-        squares[place] = max(_square_and_error(batch.coded, query, coded, ids[place])[0], 0.0)
+        squares[place] = max(square_and_error(batch.coded, query, coded, ids[place])[0], 0.0)
     kth = bound_kth(squares, count, k)
     for place in range(count):
         ids[kept] = ids[place]
@@ -160,7 +161,7 @@ def _finish(
     """A limit of NaN, which nothing passes, gives a query up."""
     for pair in range(len(pairs)):
         slot, row = np.uint64(pairs[pair, 0]), np.uint64(pairs[pair, 1])
-        square, error = _square_and_error(batch.coded, np.uint64(block[slot]), coded, row)
+        square, error = square_and_error(batch.coded, np.uint64(block[slot]), coded, row)
         finished[slot] += 1
         reach = pool.limit[slot] * (1.0 / unit) + error
         if square <= reach * reach:
@@ -195,7 +196,7 @@ def _gather_visitors(unit: float, batch: Batch, block: Array, cell: int, work: W
 
 
 @inlined
-def _list_pairs(
+def list_pairs(
     hits: int, members: Array, visitors: Array, coded: Coded, work: Workspace, n_pairs: int, allowed: Array
 ) -> int:
     while hits:
@@ -244,6 +245,10 @@ def sift(
             if len(answer.limits):
                 set_limit(geometry, batch.given, block[slot], pool, slot, answer)
             pool.limit[slot], work.finished[slot] = min(pool.limit[slot], limit), 0
+        if len(batch.scouted):
+            for slot in range(len(block)):
+                batch.scouted[block[slot]] = pool.limit[slot] / unit
+            continue
 
         for cell in range(len(cells.errors)):
             count, n_pairs, end = (
@@ -256,7 +261,7 @@ def sift(
                     hits = compare_lines(
                         work.tile, top, min(count - top, HEIGHT), queries.sketches.shape[1], cells.panels, panel
                     )
-                    n_pairs = _list_pairs(
+                    n_pairs = list_pairs(
                         hits, cells.members[panel], work.visitors[top:], coded, work, n_pairs, answer.allowed
                     )
                     if n_pairs >= PAIRS or (panel + 1 == end and top + HEIGHT >= count):
