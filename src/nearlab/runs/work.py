@@ -6,7 +6,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -98,6 +98,14 @@ def _warm_up(kind: Any, metric: str, p: float, on_sparse: bool) -> None:
         index.prepare(2).search(rows[:4], 2)
 
 
+@contextmanager
+def _compiling() -> Iterator[list[float]]:
+    """The seconds spent on kernels that only a large index uses, which warming up misses."""
+    seconds: list[float] = []
+    with event.install_timer("numba:compile", seconds.append):
+        yield seconds
+
+
 def _latencies(index: NeighborIndex, queries: Array, k: int, budget: float) -> Array:
     fewest, most = _SINGLE_QUERIES
     seconds: list[float] = []
@@ -131,9 +139,10 @@ def _search(trial: Trial, search: Search, problem: Problem, fold: int) -> Result
     index, queries = trial.retriever.index, trial.queries
     depth, start = search.ks[-1], time.perf_counter()
     asked, refilled = depth + (trial.own_rows is not None), index.n_refilled_
-    for each in trial.indexes:
-        each.set_params(**dict(search.parameters)).prepare(asked, len(queries))
-    build_seconds = trial.fit_seconds + time.perf_counter() - start
+    with _compiling() as compiled:
+        for each in trial.indexes:
+            each.set_params(**dict(search.parameters)).prepare(asked, len(queries))
+    build_seconds = trial.fit_seconds + max(time.perf_counter() - start - sum(compiled), 0.0)
     kept: list[FoundPoints] = []
 
     def look() -> Any:
@@ -147,9 +156,11 @@ def _search(trial: Trial, search: Search, problem: Problem, fold: int) -> Result
         return trial.tabulate(_keeping(blocks, kept, most) if usual < most else blocks, depth, search.rules)
 
     index.search(queries[:8], asked)
-    found, seconds = look(), trial.search_seconds
+    with _compiling() as compiled:
+        found, seconds = look(), trial.search_seconds
     refilled = index.n_refilled_ - refilled
-    for _ in range(2 if seconds < (_SHORTEST_TIMING if search.rules else 1.0) else 0):  # too brief to trust
+    is_brief = seconds < (_SHORTEST_TIMING if search.rules else 1.0)
+    for _ in range(2 if is_brief else len(compiled)):  # neither timing can be trusted
         found, seconds = look(), min(seconds, trial.search_seconds)
     blocks = problem.blocks[problem.folds[fold].test] if search.rules else None
     arrays = {"distances": found} if blocks is None else _scored(trial, search, found, blocks)
@@ -198,10 +209,9 @@ def perform(problem: Problem, unit: Unit, threads: int | None = None) -> Outcome
             _warm_up(kind, metric, p or 2, is_sparse(problem.dataset.matrix))
             with thread_limit(threads):
                 index = first.setup.index(first.parameters)
-                compiling: list[float] = []  # of kernels that only a large index uses
-                with event.install_timer("numba:compile", compiling.append):
+                with _compiling() as compiled:
                     trial = new_trial(*problem.split(unit.fold), recipe, index, Rule(), problem.tuning_queries)
-                trial.fit_seconds = max(trial.fit_seconds - sum(compiling), 0.0)
+                trial.fit_seconds = max(trial.fit_seconds - sum(compiled), 0.0)
                 return list(_search_all(trial, unit, problem))
     except Exception as error:  # one setup must not take the others with it
         if isinstance(error, InputError):
