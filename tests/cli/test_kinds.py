@@ -104,6 +104,8 @@ def test_recall_saves_an_exact_index_of_sparse_rows(nearlab):
     found, expected = pd.read_csv("neighbors.csv"), cdist(SMALL[80:], SMALL[:80], "cosine")
     np.testing.assert_allclose(found["distance"], np.sort(expected)[:, :3].ravel())
     np.testing.assert_array_equal(found["id"], np.argsort(expected)[:, :3].ravel())
+    dump_svmlight_file(wide(SMALL[80:]), Y[80:], "open.svm", zero_based=False)
+    assert "from 0 or 1" in nearlab("search", "index=run", "data.path=open.svm", status=2).err
 
 
 @pytest.mark.parametrize("metric", ["hamming", "jaccard"])
