@@ -18,7 +18,7 @@ from nearlab import InputError, KNNClassifier, KNNClassifierCV, KNNRegressor, KN
 from nearlab.models import make_scene
 
 rng = np.random.default_rng(0)
-ROWS = sparse.random_array((150, 40), density=0.3, random_state=rng, format="csr")
+ROWS = sparse.csr_array(sparse.random(150, 40, density=0.3, random_state=rng))
 X, QUERIES, Y = ROWS[:120], ROWS[120:], rng.normal(size=120)
 WORDS = [f"w{number}" for number in range(400)]
 TEXTS = [" ".join(["The", *rng.choice(WORDS[:12], 6), *rng.choice(WORDS, rng.integers(2, 9))]) for _ in range(150)]
@@ -36,7 +36,8 @@ def copies(model, folder):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "cityblock", "hamming", "jaccard"])
 def test_sparse_rows_have_scipys_distances_and_their_dense_predictions(metric, tmp_path):
-    expected = cdist(QUERIES.toarray(), X.toarray(), metric)
+    as_read = bool if metric == "jaccard" else float  # SciPy before 1.15 compares the values too
+    expected = cdist(QUERIES.toarray().astype(as_read), X.toarray().astype(as_read), metric)
     dense = KNNRegressor(metric=metric).fit(X.toarray(), Y)
     for model in copies(KNNRegressor(metric=metric).fit(X.tocoo(), Y), tmp_path):
         assert_nearest(model, QUERIES.tocsc(), expected)
@@ -72,7 +73,7 @@ def test_a_billion_columns_cost_nothing():
 
 def test_sparse_batches_add_up():
     rows, y = (
-        sparse.random_array((1300, 5000), density=0.01, random_state=np.random.default_rng(1), format="csr"),
+        sparse.random(1300, 5000, density=0.01, random_state=np.random.default_rng(1), format="csr"),
         np.arange(1300.0),
     )
     weights, grown = np.arange(1300) % 7, KNNRegressor()
