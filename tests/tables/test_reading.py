@@ -25,7 +25,7 @@ def read(path, target="species", **settings):
     return load_problem(Settings("sweep", DataSettings(path=str(path), target=target, **settings)))
 
 
-def from_text(tmp_path, text, **settings):
+def from_text(tmp_path, text, /, **settings):
     (tmp_path / "t.csv").write_text(text)
     return read(tmp_path / "t.csv", "y", **settings)
 
@@ -183,6 +183,25 @@ def test_rounded_prices_are_quantities(tmp_path, digits):
     prices = np.random.default_rng(0).lognormal(12, 0.3, 900).round(digits).astype(int)
     text = "x,y\n" + "".join(f"{row}.5,{price}\n" for row, price in enumerate(prices))
     assert from_text(tmp_path, text).task == "regression"
+
+
+def reviews(separator, layout, odd):
+    rows = [{"y": "ab"[row % 2], "n": str(row % 7), "t": odd.get(row, f"some words w{row} here")} for row in range(60)]
+    return "".join(separator.join(row[name] for name in layout) + "\n" for row in [{own: own for own in "ynt"}, *rows])
+
+
+@pytest.mark.parametrize("separator", "\t,;")
+@pytest.mark.parametrize("layout", ["yt", "ty", "ytn", "ynt"])
+@pytest.mark.parametrize("later", ['a pipe of 12"', 'the "big" one'])
+def test_a_stray_quote_swallows_no_rows(tmp_path, separator, layout, later):
+    with refused("Line 12 .* opens a quote that is never closed"):
+        from_text(tmp_path, reviews(separator, layout, {10: '"as she said', 30: later}), text=("t",))
+
+
+@pytest.mark.parametrize("layout", ["yt", "ty", "ynt"])
+def test_quoted_text_may_have_lines_that_look_like_rows(tmp_path, layout):
+    odd = {10: '"dear all\nred, green, blue"', 20: '"one\ntwo, three\nfour, five"', 30: '"a ""b""\n\nc"'}
+    assert len(from_text(tmp_path, reviews(",", layout, odd), text=("t",)).dataset) == 60
 
 
 def test_a_headerless_file_loses_no_row(tmp_path):

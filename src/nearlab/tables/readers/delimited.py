@@ -18,14 +18,16 @@ from nearlab.errors import InputError
 from nearlab.tables.readers.dialect import Dialect, find_dialect
 from nearlab.tables.readers.header import HEAD_ROWS, find_header, is_number, is_total
 from nearlab.tables.readers.opening import Contents, open_bytes, open_text
+from nearlab.tables.readers.quotes import find_stray_quote
 from nearlab.tables.settings import Layout
 from nearlab.tables.table import Table
-from nearlab.tables.text import bytes_of, chunks_of, contains, is_present, matches, trimmed
+from nearlab.tables.text import bytes_of, chunks_of, contains, is_present, trimmed
 from nearlab.typing import Array
 
 _PIECE_BYTES = 2**24
 _HEAD_BYTES, _FEWEST_HEAD_LINES = 2**18, 12
 _MOST_IRREGULAR = 1_000_000
+_MOST_TEXT_COLUMNS = 200  # looking at each of thousands would slow the reading of numbers
 _OTHER_FORMATS = {
     ".arff": re.compile(r"@attribute\s+\S+.*\s\S.*", re.IGNORECASE),
     ".libsvm": re.compile(r"[-+.\d]+\s+(qid:\d+\s+)?(?!\d\d?:\d\d\s)\d+:[-+.\deE]+(\s+\d+:[-+.\deE]+)+\s*(#.*)?"),
@@ -93,9 +95,13 @@ class _DelimitedFile:
         self._skipped = ([0] + [reader.line_num for _ in itertools.islice(reader, self.header.first_row)])[-1]
         self._has_rows = any(line.strip() for line in lines[self._skipped :])
         self._padded_quotes = self._separator != " " and any(f'{self._separator} "' in line for line in lines)
+        self._has_sound_quotes = False
 
     def _line_error(self, line: int, problem: str, *remedies: str) -> InputError:
         return InputError(f"Line {line} of {self._path.name!r} {problem}", *remedies)
+
+    def _open_quote(self, line: int) -> InputError:
+        return self._line_error(line, "opens a quote that is never closed.", "remove it", "save the text in quotes")
 
     def _regular(self, line: int, text: str, is_last: bool) -> list[str]:
         """A row with too few cells ends in empty ones. One with too many is an error, unless they are empty."""
@@ -113,7 +119,7 @@ class _DelimitedFile:
                 raise self._line_error(line, f"{count} A cell that holds {self._separator!r} needs quotes.")
             cells = filled
         if text.count('"') % 2 and "\n" in text.strip():
-            raise self._line_error(line, "opens a quote that is never closed.")
+            raise self._open_quote(line)
         return [*cells, *[""] * width][:width]
 
     def _open(self) -> Any:
@@ -194,20 +200,23 @@ class _DelimitedFile:
             columns = [pc.replace_substring_regex(column, r'^ +"(.*)"\s*$', r"\1") for column in columns]
         if self.dialect.strays:
             columns[-1] = pc.utf8_rtrim(columns[-1], self.dialect.strays + " \t")
-        self._check_quotes(columns[-1], lines)
+        self._check_quotes(columns)
         table = Table(self._names, columns, pd.Index(lines, name="line"))
         if not len(empty := _empty_rows(columns)):
             return table
         are_last = empty[0] == len(lines) - len(empty)
         return table.take(slice(empty[0]) if are_last else np.delete(np.arange(len(lines)), empty))
 
-    def _check_quotes(self, last: Any, lines: Array) -> None:
-        """An unclosed quote in the last column swallows the lines after it without changing the row's width."""
-        width = len(self._names)
-        for at in np.flatnonzero(matches(last, "\n")) if width > 2 and contains(last, "\n") else ():
-            rest = [row for row in last[at].as_py().splitlines()[1:] if row.strip()]
-            if rest and all(row.count(self._separator) == width - 1 for row in rest):
-                raise self._line_error(lines[at], "opens a quote that is never closed.")
+    def _check_quotes(self, columns: list[Any]) -> None:
+        """The whole file, once, when a cell first has a line break."""
+        if self._has_sound_quotes or not any(contains(column, "\n") for column in columns[-_MOST_TEXT_COLUMNS:]):
+            return
+        with open_text(self._path, self._encoding, newline="") as file:
+            lines = map(self.dialect.tidied, itertools.islice(file, self._skipped, None))
+            before = find_stray_quote(lines, self._separator, len(self._names))
+        if before is not None:
+            raise self._open_quote(self._skipped + before + 1)
+        self._has_sound_quotes = True
 
 
 def open_delimited(path: Path, layout: Layout) -> Contents:
