@@ -46,7 +46,9 @@ class Dataset:
 
     @property
     def has_longitude_first(self) -> bool:
-        return bool(self.schema and has_longitude_first([column.name for column in self.schema.used]))
+        """By the columns' names, or else by the order in which the user listed them."""
+        used = self.schema.used if self.schema else ()
+        return len(used) == 2 and has_longitude_first([column.name for column in used], used[1].leads)
 
     def name_of(self, column: int) -> str:
         """Of one of the matrix's columns."""

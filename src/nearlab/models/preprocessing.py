@@ -141,7 +141,7 @@ class Preprocessor:
     ) -> tuple["Preprocessor", Array]:
         """The preprocessor and the transformed rows. `roles` is None for complete, numeric data.
 
-        With `fills_with_a_value`, a median is never the mean of two values, which for bits would be no bit.
+        With `fills_with_a_value`, a median is never the mean of two values: that is no bit, nor near the date line.
         """
         threads, kinds = thread_count(n_jobs), np.array(roles or [NUMBER] * matrix.shape[1])
         measures = np.flatnonzero(kinds != CATEGORY)

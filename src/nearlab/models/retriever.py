@@ -52,7 +52,7 @@ def preprocess(dataset: Dataset, recipe: Recipe, index: NeighborIndex) -> tuple[
         preprocessor = Preprocessor.of_sparse(matrix, dataset.is_text)
         return preprocessor, preprocessor.transform(matrix)
     metric, roles = find_metric(index.metric), schema.roles if schema else None
-    preprocessor, rows = Preprocessor.fit(matrix, roles, recipe, dataset.targets, index.n_jobs, metric.counts_columns)
+    preprocessor, rows = Preprocessor.fit(matrix, roles, recipe, dataset.targets, index.n_jobs, metric.takes_raw_values)
     if metric.is_geographic and dataset.has_longitude_first:
         return replace(preprocessor, selected=np.array([1, 0])), rows[:, [1, 0]]
     return preprocessor, rows

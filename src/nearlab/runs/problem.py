@@ -12,7 +12,7 @@ from nearlab.evaluation import Fold, Scheme, Timeline, find_timeline, resampling
 from nearlab.models import Dataset, check_weights
 from nearlab.runs.settings import Settings
 from nearlab.runs.validation import choose_tuning_queries, resolve_scheme
-from nearlab.search import SparseMatrix, find_duplicates, is_sparse, row_blocks, rows_as_arrays
+from nearlab.search import SparseMatrix, find_duplicates, find_metric, is_sparse, row_blocks, rows_as_arrays
 from nearlab.tables import DataSettings, Rows, read_labelled, read_unlabelled
 from nearlab.typing import Array
 
@@ -35,6 +35,7 @@ class Problem:
     tunes: Array | None = None  # which of those tune the indexes, and so are not measured
     all_rows: Dataset | None = None  # before any were set aside as queries
     ids: Array | None = None  # of those
+    has_places: bool = False  # a geographic metric is among those asked for
 
     @property
     def task(self) -> str:
@@ -72,6 +73,7 @@ class Problem:
         data, classes = self.dataset, self.dataset.classes
         queries = self.held_out.matrix if self.held_out is not None and self.target is None else None
         described = str([data.schema and data.schema.roles, classes and classes[0].tolist()])
+        described += "longitude first" * (self.has_places and data.has_longitude_first)
         return {
             "data": _digest([data.matrix, data.targets, data.weights, queries], described),
             "folds": _digest([self.groups, *(rows for fold in self.folds for rows in fold[:2])], str(self.scheme.seed)),
@@ -143,6 +145,10 @@ def read_problem(settings: Settings) -> Problem:
 
 def load_problem(settings: Settings) -> Problem:
     problem = read_problem(settings)
+    problem.has_places = any(find_metric(name).is_geographic for name in settings.axes.metric)
+    if problem.has_places and (dataset := problem.dataset).matrix.shape[1] == 2:
+        latitude, longitude = map(dataset.name_of, (1, 0) if dataset.has_longitude_first else (0, 1))
+        problem.notes.append(f"{latitude} is taken as the latitude, and {longitude} as the longitude.")
     if problem.target is not None:
         dataset, groups, timeline = problem.dataset, problem.groups, problem.timeline
         problem.scheme = resolve_scheme(settings.scheme, dataset, groups, timeline, problem.notes)

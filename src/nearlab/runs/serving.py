@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,16 @@ from nearlab.evaluation import Search
 from nearlab.models import Recipe
 from nearlab.runs.problem import Problem
 from nearlab.runs.records import SavedIndex
-from nearlab.search import NeighborIndex, backend_name, class_path, is_sparse, new_index, usual_width
+from nearlab.search import (
+    NeighborIndex,
+    backend_name,
+    class_path,
+    find_metric,
+    has_longitude_first,
+    is_sparse,
+    new_index,
+    usual_width,
+)
 from nearlab.tables import WORKBOOK, Cells, DataSettings, NewRows, check_sheet_size, vectors_like, widened, write_frames
 
 _FILE = "index.nearlab"
@@ -30,9 +39,14 @@ def save_index(chosen: Search, problem: Problem, folder: Path) -> SavedIndex:
         return SavedIndex(k, refusal="an index takes plain numbers, and this run made its own from text")
     if schema and not (schema.is_plain and np.isfinite(dataset.matrix).all()):
         return SavedIndex(k, refusal="an index takes plain numbers, and this run encoded or imputed some columns")
-    rows = pd.DataFrame(dataset.matrix, columns=[c.name for c in schema.used], copy=False) if schema else dataset.matrix
+    rows: Any = dataset.matrix
+    if schema:
+        rows = pd.DataFrame(rows, columns=[column.name for column in schema.used], copy=False)
     is_tuned = chosen.tuned_on and index.has_knob() and index.effort is None
-    index.fit(rows, ids=problem.ids, queries=problem.tuning_queries if is_tuned else None, copy=False)
+    queries = problem.tuning_queries if is_tuned else None
+    if find_metric(index.metric).is_geographic and dataset.has_longitude_first and not has_longitude_first(list(rows)):
+        rows, queries = rows.iloc[:, ::-1], None if queries is None else queries[:, ::-1]  # the names would not tell it
+    index.fit(rows, ids=problem.ids, queries=queries, copy=False)
     try:
         (index if index.is_exact else index.prepare(k)).save(folder / _FILE)
     except InputError as error:  # a parameter of the user's backend

@@ -11,15 +11,16 @@ from nearlab.typing import Array
 
 EARTH_RADIUS = 6371.0088  # kilometres: the mean radius of WGS 84
 _LIMITS = np.array([0.5, 2]) * np.pi * (1 + 1e-6)  # float32 rounds π/2 up
-_LATITUDE, _LONGITUDE = re.compile(r"\blat\b|latitud"), re.compile(r"\b(lon|lng|long)\b|longitud")
+_LATITUDE, _LONGITUDE = re.compile(r"lat|north|\by\b"), re.compile(r"lon|lng|east|\bx\b")
 
 
-def has_longitude_first(names: Sequence[Any]) -> bool:
-    words = [re.sub(r"(?<=[a-z])(?=[A-Z])|[\d_]", " ", str(name)).lower() for name in names]
+def has_longitude_first(names: Sequence[Any], otherwise: bool = False) -> bool:
+    """What both names have, as in `london_x` and `london_y`, cancels."""
+    words = [re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", str(name)).lower() for name in names]
     if len(words) != 2:
         return False
-    first, second = (bool(_LONGITUDE.search(own)) - bool(_LATITUDE.search(own)) for own in words)
-    return first > second
+    first, second = (len(_LONGITUDE.findall(own)) - len(_LATITUDE.findall(own)) for own in words)
+    return otherwise if first == second else first > second
 
 
 def _checked(given: Array, radians: Array, metric: str, limits: tuple[str, str], hint: str) -> Array:

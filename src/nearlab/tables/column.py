@@ -27,6 +27,7 @@ class Column:
     grouped: bool | None = None  # whether its numbers had thousands separators; None in a model of format 1
     unit: str | None = None  # "kg", "$" or "%"; "" for bare numbers; None in a model of format 1
     spelled: tuple[str, ...] = field(default=(), compare=False)  # each category as the user first wrote it
+    leads: bool = False  # of just two features, it was named first, though it comes second in the table
 
     @property
     def style(self) -> NumberStyle:

@@ -149,7 +149,7 @@ def type_columns(
 
     `features` names the columns to use, whatever they look like; "*" among them adds the usual ones.
     """
-    forced = set(find_columns([name for name in features or () if name != "*"], table.names))
+    forced = set(listed := find_columns([name for name in features or () if name != "*"], table.names))
     as_category = set(find_columns(categorical, table.names))
     takes_all = features is None or "*" in features
     wanted = [at for at in range(len(table.names)) if takes_all or at in forced]
@@ -170,6 +170,8 @@ def type_columns(
     seconds = len(wanted) * len(table) * 3e-8 * has_long_calls
     pieces = in_pieces(lambda *span: list(type_some(*span)), len(wanted), seconds, threads or thread_count(), step)
     typed = [own for piece in pieces for own in piece]
+    if len(typed) == 2 and listed == wanted[::-1]:
+        typed[1] = Typed(replace(typed[1].column, leads=True), typed[1].values)
     if len(typed) == 1 and typed[0].column.role in (ROW_NUMBER, UNCLEAR):  # alone, it is what the user means
         return [Typed(replace(typed[0].column, role=NUMBER), typed[0].values)]
     if name := next((column.name for column, _ in typed if column.role == UNCLEAR), None):
