@@ -244,3 +244,7 @@ def test_bad_input_names_its_cause_and_changes_nothing(action, message):
     with pytest.raises(InputError, match=message):
         action(index)
     assert index.search(np.eye(2), 1)[1].tolist() == [["a"], ["b"]]
+
+
+def test_an_index_may_end_a_pipeline_that_has_labels():
+    assert ExactIndex().fit(np.eye(4), ["a", "b", "a", "b"]).ids_.tolist() == [0, 1, 2, 3]

@@ -138,3 +138,9 @@ class Ids(NamedTuple):
 
     def only(self, rows: Array) -> "Ids":
         return self if len(rows) == self.size else Ids.of(len(rows), self.of_rows(rows), self.next_number)
+
+
+def could_be_ids_or_queries(given: Any) -> bool:
+    """Unlike the labels that a pipeline hands to each of its steps, which repeat or are fractions."""
+    values = np.asarray(given)
+    return values.ndim != 1 or (values.dtype.kind != "f" and len(set(values.tolist())) == len(values))
