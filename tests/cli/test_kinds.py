@@ -187,3 +187,25 @@ def test_neighbours_are_not_kept_where_queries_tie_with_every_row(nearlab, monke
     nearlab("data.path=t.csv", "data.target=y", "data.text=review", "baselines=false", *ONE)
     guesses = [r2_score(Y[test], np.full(20, Y[train].mean())) for train, test in FOLDS.split(Y)]
     assert best()["score"] == pytest.approx(np.mean(guesses)) and not list(Path("run").glob("neighbors/*"))
+
+
+def test_the_order_of_the_features_names_the_latitude_where_their_names_do_not(nearlab):
+    places = pd.DataFrame({"a": rng.uniform(-80, 80, 100), "b": rng.uniform(-80, 80, 100)})
+    places.assign(y=Y).to_csv("t.csv", index=False)
+    radians, table = np.radians(places[["b", "a"]]), ("data.path=t.csv", "data.target=y", "metric=geo")
+    assert "b is taken as the latitude" in nearlab(*table, "data.features=b,a", *ONE).out
+    nearlab(*table, "data.features=a,b", *ONE, status=2)
+    nearlab("predict", "model=run", "data.path=t.csv", "out=p.csv")
+    nearlab("recall", *table, "data.features=b,a", "backend=exact", "out=index")
+    nearlab("search", "index=index", "data.path=t.csv", "k=2")
+    assert best()["score"] == pytest.approx(cross_val_score(oracle("haversine"), radians, Y, cv=FOLDS).mean())
+    expected = np.sort(haversine_distances(radians))[:, :2] * 6371.0088
+    np.testing.assert_allclose(pd.read_csv("neighbors.csv")["distance"], expected.ravel(), atol=1e-6)
+
+
+def test_a_sweep_by_hamming_takes_one_value_that_is_no_bit(nearlab):
+    rows = rng.integers(2, size=(100, 12))
+    rows[7, 3] = 2
+    np.savez("t.npz", X=rows, y=Y)
+    nearlab("data.path=t.npz", "metric=hamming", *ONE)
+    assert "already searched" in nearlab("data.path=t.npz", "metric=hamming", "k=3", "out=run").out

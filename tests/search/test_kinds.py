@@ -106,10 +106,10 @@ def test_places_get_scikit_learns_distances(algorithm):
 
 
 @pytest.mark.parametrize(
-    "names", [["lon", "lat"], ["pickupLng", "pickupLat"], ["LONGITUDE", "y"], ["gps_long", "lat_1"]]
+    "names", ["lon lat", "pickupLng pickupLat", "LONGITUDE y", "gps_long lat_1", "X Y", "london_x london_y", "LONG LAT"]
 )
 def test_names_say_where_the_longitude_comes_first(names):
-    index = ExactIndex("geo").fit(pd.DataFrame([[2.3522, 48.8566]], columns=names))  # Paris
+    index = ExactIndex("geo").fit(pd.DataFrame([[2.3522, 48.8566]], columns=names.split()))  # Paris
     assert index.search([[-0.1276, 51.5072]], 1)[0][0, 0] == pytest.approx(343.5, abs=0.1)  # London
 
 
@@ -181,6 +181,7 @@ EYE = sparse.eye(30, format="csr")
         (ExactIndex(), EYE * 1j, "real numbers"),
         (ExactIndex(), sparse.csr_array(([1.0], [7], [0, 1]), (1, 3)), "not a valid sparse matrix"),
         (ExactIndex("hamming", metric_params={"packed": True}), [[0.5]], "from 0 to 255"),
+        (ExactIndex("hamming"), np.array([[2**60], [2**60 + 1]], np.uint64), "hashes"),
         (ExactIndex("haversine"), [[48.1, 11.6]], "latitude in row 0 is 48.1.*metric=geo"),
         (ExactIndex("geo"), [[139.7, 35.7]], "Latitude must come first"),
         (ExactIndex("geo"), np.eye(3), "two columns"),
@@ -191,6 +192,13 @@ def test_what_cannot_work_is_refused_by_name(index, rows, message):
         index.fit(rows)
 
 
-def test_rows_of_bits_refuse_other_values():
-    with pytest.raises(InputError, match="only zeros and ones"):
-        ExactIndex("hamming").fit(np.eye(4)).search([[0, 2, 0, 0]], 1)
+def test_rows_stored_as_bits_meet_other_values_as_in_scipy(tmp_path):
+    rng = np.random.default_rng(0)
+    X, queries = rng.integers(2, size=(30, 9))[rng.integers(30, size=400)], rng.integers(-1, 3, (20, 9)) / 1.0
+    index = ExactIndex("hamming").fit(X[:380]).add(X[380:]).remove(range(390, 400))
+    assert_exact(index.search(queries, 30), cdist(queries, X[:390], "hamming"), 30, "hamming")
+    assert_exact(index.search(queries, 5, allow=range(50)), cdist(queries, X[:50], "hamming"), 5, "hamming")
+    assert index.space_.are_bits
+    ExactIndex("hamming").fit(X).add(queries).save(tmp_path / "index")
+    truth = cdist(queries, np.vstack([X, queries]), "hamming")
+    assert_exact(nearlab.load(tmp_path / "index").search(queries, 30), truth, 30, "hamming")

@@ -12,6 +12,10 @@ from nearlab.typing import Array
 ANY_VALUES, ZEROS_AND_ONES, PACKED_BYTES = range(3)
 
 
+class NotBitsError(InputError):
+    """The fitted rows were zeros and ones, and must be unpacked to meet these."""
+
+
 def are_bits(values: Array) -> bool:
     if values.dtype == np.uint8:
         return bool(values.max(initial=0) <= 1)
@@ -25,9 +29,12 @@ class Packing(NamedTuple):
 
     def __call__(self, values: Array, threads: int) -> Array:
         if self.given == ZEROS_AND_ONES and not are_bits(values):
-            raise InputError("The fitted rows hold only zeros and ones, and are stored as bits, so others must too.")
+            raise NotBitsError("The fitted rows are stored as bits, and these hold other values.")
         if self.given == PACKED_BYTES and values.dtype != np.uint8 and not np.isin(values, range(256)).all():
-            raise InputError("Packed rows must hold whole numbers from 0 to 255, as np.packbits gives them.")
+            raise InputError(
+                "Packed rows must hold whole numbers from 0 to 255, as np.packbits gives them.",
+                "view other integers as np.uint8",
+            )
         n_bytes = values.shape[1] if self.given == PACKED_BYTES else -(-values.shape[1] // 8)
         packed = np.zeros((len(values), -(-n_bytes // WORD_BYTES) * WORD_BYTES), np.uint8)
         for rows in row_blocks(values):

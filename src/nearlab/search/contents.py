@@ -15,6 +15,7 @@ from nearlab.errors import InputError
 from nearlab.search import costs
 from nearlab.search.approximate import Approximation, approximate
 from nearlab.search.arrays import MOST_ROWS, row_blocks, usual_width
+from nearlab.search.bits import NotBitsError
 from nearlab.search.engine import Engine
 from nearlab.search.growing import Growing
 from nearlab.search.ids import Ids, check_ids
@@ -76,6 +77,21 @@ class Contents:
     def shortcut(self) -> Shortcut | None:
         is_simple = not (self.approximation or self.alive or len(self.waiting)) and type(self.engine) is Engine
         return Shortcut(self.engine) if is_simple and self.space.coordinates.are_plain else None
+
+    @cached_property
+    def _unpacked(self) -> "Contents":
+        space = self.space.unpacked()
+        waiting = Growing(np.unpackbits(self.waiting.values, 1, space.coordinates.n_columns))
+        return replace(
+            self, engine=self.engine.like(space), points=Growing(space.points), waiting=waiting, settled=None
+        )
+
+    def meeting(self, given: Any, name: str, threads: int) -> tuple["Contents", Array]:
+        """These contents in a form that suits the user's rows, and those rows in its coordinates."""
+        try:
+            return self, self.engine.space.coordinates(given, name, threads)
+        except NotBitsError:
+            return self._unpacked.meeting(given, name, threads)
 
     def blocks(self, rows: Array) -> Iterator[Array]:
         """The values of some rows, which ascend."""

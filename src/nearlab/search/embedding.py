@@ -80,14 +80,29 @@ def by_arc(radius: float, plain: Embedding, fitted: Array, threads: int) -> Embe
 
 def by_differences(plain: Embedding, fitted: Array, threads: int, packed: bool = False) -> Embedding:
     """The share of the columns that differ."""
+    _refuse_hashes(plain)
     geometry = plain.geometry._replace(kind=distance.HAMMING, scale=plain.geometry.dims * (8.0 if packed else 1.0))
     if packed or isinstance(fitted, SparseMatrix) or (are_bits(fitted) and are_bits(plain.points)):
         return _as_bits(plain.points, geometry, PACKED_BYTES if packed else ZEROS_AND_ONES, threads)
-    return Embedding(plain.points, geometry._replace(kind=distance.UNEQUAL, dims=1), -1.0, 1.0)
+    return by_unequal_values(plain)
+
+
+def by_unequal_values(plain: Embedding) -> Embedding:
+    geometry = plain.geometry._replace(kind=distance.UNEQUAL, dims=1, scale=float(plain.geometry.dims))
+    return Embedding(plain.points, geometry, -1.0, 1.0)
+
+
+def _refuse_hashes(plain: Embedding) -> None:
+    if max(-plain.low, plain.high) > 2**53:
+        raise InputError(
+            "X holds numbers beyond 2**53, whose last digits are lost.",
+            'for the bits of hashes, pass X.view(np.uint8) with metric_params={"packed": True}',
+        )
 
 
 def by_overlap(plain: Embedding, fitted: Array, threads: int, packed: bool = False) -> Embedding:
     """Of the columns in which either row is not zero, the share in which one is."""
+    _refuse_hashes(plain)
     geometry = plain.geometry._replace(kind=distance.JACCARD)
     return _as_bits(plain.points, geometry, PACKED_BYTES if packed else ANY_VALUES, threads)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearlab.search.answers import new_answer, part_of
+from nearlab.search.bits import NotBitsError
 from nearlab.search.index import Neighborhoods
 from nearlab.search.space import Space
 from nearlab.search.threads import in_pieces
@@ -35,7 +36,11 @@ def keeping(blocks: Iterable[Neighborhoods], kept: list[FoundPoints]) -> Iterato
 
 def replay(space: Space, queries: Array, found: FoundPoints, k: int, threads: int) -> Iterator[Neighborhoods]:
     """The neighbourhoods of the k nearest points, from those that a search at least as deep has found."""
-    values, counts = space.coordinates(queries, "queries", threads), found.counts.astype(np.int64)
+    try:
+        values = space.coordinates(queries, "queries", threads)
+    except NotBitsError:
+        values = (space := space.unpacked()).coordinates(queries, "queries", threads)
+    counts = found.counts.astype(np.int64)
     starts, magnitudes = np.cumsum(counts) - counts, np.frexp(counts)[1]
     for magnitude in np.unique(magnitudes):  # so that a few large ties do not widen every line
         lines = np.flatnonzero(magnitudes == magnitude)

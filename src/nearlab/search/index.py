@@ -20,7 +20,7 @@ from nearlab.search.arrays import check_matrix
 from nearlab.search.contents import Contents
 from nearlab.search.duplicates import Duplicates
 from nearlab.search.filters import Filter
-from nearlab.search.ids import Ids
+from nearlab.search.ids import Ids, could_be_ids_or_queries
 from nearlab.search.parameters import OF_THE_METRIC, Configured, check_one_aim, describe_rows, fingerprint
 from nearlab.search.persistence import Blueprint, Label
 from nearlab.search.proposals import SPARE_PLACES
@@ -131,9 +131,9 @@ class NeighborIndex(Configured):
         """Index the rows of X, (n_rows, n_columns). With `copy=False`, X must not change afterwards.
 
         `ids` are distinct integers or strings, which searches return in place of row numbers. Given sample `queries`,
-        an approximate index holds its recall on queries like them, and not like X.
+        an approximate index holds its recall on queries like them, and not like X. `y` is for pipelines, and unused.
         """
-        if y is not None:
+        if y is not None and could_be_ids_or_queries(y):
             raise InputError("An index takes no y. Give ids= and queries= by name.")
         metric, threads, X = self.check_parameters(), thread_count(self.n_jobs), as_pandas(X)
         check_one_aim(self)
@@ -164,7 +164,7 @@ class NeighborIndex(Configured):
         """Add rows. One whose id is present replaces that row. If this fails, the index is as it was."""
 
         def change(contents: Contents) -> Contents:
-            values = contents.space.coordinates(X, "X", thread_count(self.n_jobs))
+            contents, values = contents.meeting(X, "X", thread_count(self.n_jobs))
             added = contents.added(values, ids)
             return added.tidied(self) if len(values) else contents
 
@@ -263,7 +263,8 @@ class NeighborIndex(Configured):
         if is_one and contents.shortcut and (found := contents.shortcut.search(queries, k, self.n_jobs)):
             return found[0], contents.ids.of_rows(found[1])
         threads = thread_count(self.n_jobs)
-        view, values = self.__view(contents, allow, k), contents.engine.space.coordinates(queries, "queries", threads)
+        contents, values = contents.meeting(queries, "queries", threads)
+        view = self.__view(contents, allow, k)
         depth = min(int(k), view.n_points)
         answer = new_answer(len(values), depth, depth)
         if len(values):
@@ -275,7 +276,8 @@ class NeighborIndex(Configured):
         """For each query, the distances and ids of all rows within `radius`, or at it. It is exact on every backend."""
         contents, threads = self.__fitted(), thread_count(self.n_jobs)
         radius = check_number("radius", radius, -math.inf if contents.space.metric.is_signed else 0)
-        view, values = self.__view(contents, allow), contents.space.coordinates(queries, "queries", threads)
+        contents, values = contents.meeting(queries, "queries", threads)
+        view = self.__view(contents, allow)
         distances, ids = ([np.empty(0)] * len(values) for _ in range(2))
         for positions, counts, own_distances, rows in within(view, values, radius, threads):
             own_ids, ends = contents.ids.of_rows(rows), np.cumsum(counts).tolist()
@@ -286,7 +288,8 @@ class NeighborIndex(Configured):
     def recall(self, queries: Any, k: int = 10, allow: Any = None) -> float:
         """The share of what `search` finds for these queries that lies within the true k-th distance."""
         contents, threads = self.__fitted(), thread_count(self.n_jobs)
-        view, values = self.__view(contents, allow, k), contents.space.coordinates(queries, "queries", threads)
+        contents, values = contents.meeting(queries, "queries", threads)
+        view = self.__view(contents, allow, k)
         if not len(values):
             raise InputError("recall needs at least one query.")
         depth, found = min(int(k), view.n_points), []
@@ -298,7 +301,8 @@ class NeighborIndex(Configured):
     def neighborhoods(self, queries: Any, k: int, ties: bool = True) -> Iterator[Neighborhoods]:
         """Like `search`, in blocks of bounded size. With `ties`, every point that ties with the k-th is kept."""
         contents, threads = self.__fitted(), thread_count(self.n_jobs)
-        view, values = self.__view(contents, None, k), contents.space.coordinates(queries, "queries", threads)
+        contents, values = contents.meeting(queries, "queries", threads)
+        view = self.__view(contents, None, k)
         depth = min(int(k), view.n_points)
         pending, width = np.arange(len(values)), depth + ties * (depth // 2 + 32 if self.is_exact else SPARE_PLACES)
         while len(pending):

@@ -12,7 +12,7 @@ from nearlab.search.arrays import Matrix, as_rows, check_matrix, new_scratch, pa
 from nearlab.search.coordinates import Coordinates, transformed
 from nearlab.search.costs import Costs
 from nearlab.search.duplicates import Duplicates, find_duplicates, has_many_duplicates
-from nearlab.search.embedding import Embedding, embedded_like, joined, lengths_of, plain_embedding
+from nearlab.search.embedding import Embedding, by_unequal_values, embedded_like, joined, lengths_of, plain_embedding
 from nearlab.search.kernels import codes, distance, selection, tile
 from nearlab.search.kernels.bits import BitGeometry
 from nearlab.search.kernels.distance import Geometry
@@ -112,6 +112,13 @@ class Space:
         if geometry.kind == distance.COSINE:
             geometry = geometry._replace(lengths=geometry.lengths[points])
         return Space(self.coordinates, Embedding(self.points[points], geometry, self.low, self.high))
+
+    def unpacked(self) -> "Space":
+        """Bits with a byte for each, so that Hamming distances reach rows of other values."""
+        self.check()
+        values = np.unpackbits(self.points, 1, self.coordinates.n_columns)
+        embedding = by_unequal_values(plain_embedding(Matrix(values, 0.0, 1.0), self.metric.p))
+        return Space(self.coordinates._replace(projection=None), embedding, self.duplicates)
 
     def like(self, values: Array, threads: int, collapse: bool = False) -> "Space":
         """Other rows, already in these coordinates, between which distances are the same."""
