@@ -186,3 +186,18 @@ def test_places_are_explained_on_the_sphere():
     assert explanation.columns.set_index("column")["share"]["lat"] > 0.999
     scene = make_scene(explanation)
     assert scene.names == ("lon", "lat") and scene.query.tolist() == [-179.9, 89] and scene.field.y.max() == 90
+
+
+def test_vowel_signs_belong_to_their_words():
+    model = KNNClassifier(1).fit(["मुझे खाना पसंद है", "ट्रेन देर से आई"], [0, 1])
+    assert set(model.dataset_.schema.vocabulary) == {"मुझे", "खाना", "पसंद", "है", "ट्रेन", "देर", "से", "आई"}
+
+
+def test_numbers_in_strings_are_no_text():
+    with pytest.raises(InputError, match="2D array"):
+        KNNClassifier(1).fit(["10.5", "20.5", "30.1"], [0, 1, 2])
+
+
+def test_a_missing_longitude_stays_near_the_date_line():
+    places = pd.DataFrame({"lat": [0.0, 1, 2, 3, 4], "lon": [179, -179, 178, -178, np.nan]})
+    assert KNNRegressor(1, metric="geo").fit(places, range(5)).kneighbors()[0].max() < 400

@@ -49,12 +49,18 @@ class Explanation:
     def prediction_text(self) -> str:
         return f"{self.prediction:.6g}" if isinstance(self.prediction, float) else str(self.prediction)
 
+    @property
+    def _lacks_known_words(self) -> bool:
+        return self.model.dataset_.is_text and isinstance(self.query, SparseMatrix) and not len(self.query.values)
+
     def __repr__(self) -> str:
         table = self.neighbors.to_string(index=False, max_rows=60)
         return "\n".join([f"Prediction: {self.prediction_text}", table, *self.remarks(), *self.reasons()])
 
     def reasons(self) -> list[str]:
         """A line for each of the first neighbours."""
+        if self._lacks_known_words:
+            return []
         lines, names = [], self.neighbors.get("id", "Row " + self.neighbors["row"].astype(str))
         told = _told_words if self.model.dataset_.is_text else _told_columns
         for row, name in list(zip(self.neighbors["row"], names, strict=True))[:_SHOWN]:
@@ -64,7 +70,7 @@ class Explanation:
 
     def remarks(self) -> list[str]:
         lines = []
-        if self.model.dataset_.is_text and isinstance(self.query, SparseMatrix) and not len(self.query.values):
+        if self._lacks_known_words:
             lines.append("The text has no word that the training rows have.")
         if len(self.neighbors) > self.k:
             lines.append(f"{len(self.neighbors)} rows share the {self.k} places, since the last are equally far.")

@@ -48,6 +48,8 @@ def read_features(X: Any, features: Sequence[str] | None, text: Sequence[str] | 
     if features is not None and text is not None:
         raise InputError("With text, the words are the only features. Leave out features.")
     if (documents := _as_documents(X)) is not None and features is None:
+        if text is None and pd.to_numeric(documents.iloc[:1000, 0].dropna(), errors="coerce").notna().all():
+            raise InputError("X is a flat list of numbers in strings. Pass a 2D array, with one row for each sample.")
         X, text = documents, text or list(map(str, documents.columns))
     if not isinstance(X := as_pandas(X), pd.DataFrame) or X.empty:
         if features is not None or text is not None:

@@ -15,7 +15,9 @@ from nearlab.tables.text import MISSING_WORDS, trimmed, without_words
 def _vectorizer(vocabulary: Sequence[str] | None = None) -> Any:
     from sklearn.feature_extraction.text import CountVectorizer
 
-    return CountVectorizer(vocabulary=vocabulary)
+    # To Python, the vowel signs of Hindi, Tamil, Arabic and others are no letters, and would split every word.
+    signs = "".join(sign for sign in map(chr, range(0x300, 0x1B80)) if unicodedata.category(sign).startswith("M"))
+    return CountVectorizer(vocabulary=vocabulary, token_pattern=rf"\w[\w{signs}]+")
 
 
 def documents(columns: Sequence[Cells], missing: tuple[str, ...]) -> list[str]:
