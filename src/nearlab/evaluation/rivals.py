@@ -11,7 +11,7 @@ from nearlab.evaluation.correction import as_votes, score_on
 from nearlab.evaluation.folds import Fold
 from nearlab.evaluation.scores import Score
 from nearlab.models import Dataset, Recipe, Rule, Votes, in_columns, preprocess
-from nearlab.search import ExactIndex, SparseMatrix, is_sparse
+from nearlab.search import ExactIndex, SparseMatrix, is_sparse, serial_blas
 from nearlab.typing import Array
 
 TREES, LINEAR = "boosted trees", "a linear model"
@@ -109,9 +109,9 @@ def score_rivals(dataset: Dataset, folds: Sequence[Fold], width: int, rule: Rule
             if y.min() == y.max():
                 own.append(np.nan)
                 continue
-            with warnings.catch_warnings(action="ignore"):  # such as that the solver has run out of steps
-                model = _model(name, n_classes, len(y), is_sparse(rows)).fit(
-                    rows, y, sample_weight=weights / weights.mean() if np.ptp(weights) else None
-                )
+            model = _model(name, n_classes, len(y), is_sparse(rows))
+            # The solver may run out of steps. On a busy machine, BLAS's threads make each step a hundred times slower.
+            with warnings.catch_warnings(action="ignore"), serial_blas():
+                model.fit(rows, y, sample_weight=weights / weights.mean() if np.ptp(weights) else None)
                 own.append(score_on(test, _votes(model, queries, rule, n_classes), score))
     return [RivalScores(name, np.array(own), limits) for name, own in scores.items()]
