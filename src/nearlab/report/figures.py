@@ -193,6 +193,8 @@ def residuals(record: Record) -> Figure | None:
     right.scatter(predicted, actual - predicted, **dots)
     right.axhline(0, color="#333", linewidth=1)
     right.set(xlabel="predicted", ylabel="actual − predicted")
+    for axes in (left, right):  # amounts have long labels
+        axes.xaxis.set_major_locator(MaxNLocator(5))
     return figure
 
 

@@ -129,7 +129,7 @@ def _rivals(record: Record) -> list[str]:
 
 def _weighed_columns(record: Record) -> list[str]:
     weights = list(record.summary.column_weights.items())
-    listed = ", ".join(f"{name} {share:.0%}" for name, share in weights[:5] if share >= 0.005)
+    listed = ", ".join(f"{name} {share:.0%}" for name, share in weights[:5] if share >= 0.015)
     return [f"The distance weighs most: {listed}."] if len(weights) > 1 and listed else []
 
 
