@@ -38,6 +38,8 @@ def _parsed(lines: dict[int, str], source: str) -> _Block:
         content = io.BytesIO("\n".join(lines.values()).encode())
         block = _Block(np.array(list(lines)), *load_svmlight_file(content, zero_based=True, query_id=True))
     except (ValueError, OverflowError) as error:
+        if len(lines) == 1 and isinstance(error, OverflowError):
+            raise InputError(f"Line {min(lines)} of {source!r} has an index past the limit of {2**31 - 1:,}.") from None
         if len(lines) == 1:
             raise InputError(
                 f"Line {min(lines)} of {source!r} is not a label and index:value pairs ({error})."
