@@ -181,14 +181,20 @@ def test_mahalanobis_matches_the_inverse_covariance(d):
 
 @pytest.mark.slow
 @pytest.mark.skipif("NUMBA_CPU_NAME" in os.environ or not tile._X86, reason="runs the other x86 paths")
-@pytest.mark.parametrize("cpu", ["haswell", "generic"])
-def test_on_other_cpus(cpu):
-    files, chosen = (
-        [__file__, str(Path(__file__).with_name("test_partition.py"))],
-        "bound or bits or wide or any_metric",
-    )
+@pytest.mark.parametrize(
+    ("cpu", "features", "chosen"),
+    [
+        pytest.param("haswell", "", "bound or bits or wide or any_metric or loses_no", id="avx2"),
+        pytest.param("haswell", "+avx2,+avxvnni", "any_code_size or sieve_loses or any_metric", id="avx-vnni"),
+        pytest.param("generic", "", "any_code_size or wide or any_metric or bits_get", id="plain"),
+    ],
+)
+def test_on_other_cpus(cpu, features, chosen):
+    if features and not tile._FEATURES.issuperset(features.split(",")):
+        pytest.skip("this CPU lacks those instructions, and so does QEMU")
+    files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in ("exact", "kinds", "sieve", "partition")]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, "-k", chosen]
-    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
+    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert result.returncode == 0, result.stdout
 
