@@ -7,6 +7,10 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Test processes share the cores, so idle threads must not spin. The workers of pytest-xdist inherit this.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 settings.register_profile(
     "quick", max_examples=120, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# (\w[\w/]*\.(?:py|yaml))\n")
-QUICK = ("README.md", "python.md", "service.md", "learned.md")
+QUICK = ("README.md", "service.md")
 
 
 @pytest.mark.parametrize(

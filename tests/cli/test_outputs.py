@@ -129,6 +129,7 @@ for arguments in json.loads(sys.argv[1]):
 """
 
 
+@pytest.mark.slow
 def test_every_format_works_in_a_process_that_has_used_no_other():
     for name in ("n.csv.gz", "n.csv.bz2", "n.csv.xz", "n.zip"):
         NEW.to_csv(name, index=False)

@@ -61,6 +61,7 @@ def start():
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_run_does_only_what_is_missing(nearlab, unbroken, start, stop):
     child = start("nearlab", *SWEEP, "out=run", stderr=subprocess.PIPE)
     wait_for(lambda: len(units()) >= 3)
@@ -76,6 +77,7 @@ def test_a_stopped_run_does_only_what_is_missing(nearlab, unbroken, start, stop)
     assert scores("run") == unbroken and done.items() <= units().items()
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_nothing(nearlab, unbroken, start):
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, 2**19))

@@ -46,6 +46,7 @@ def test_default_recall_holds_on_unseen_queries(make, kind, n):
 
 @pytest.mark.parametrize("name", ["ivf", "ivfpq", "hnsw", "annoy", "hnswlib"])
 @pytest.mark.parametrize(("copies", "jitter"), [(2, 0), (2, 1e-5), (3, 0.3), (9, 0.05)])
+@pytest.mark.slow
 def test_recall_holds_when_rows_have_twins(name, copies, jitter):
     rng = np.random.default_rng(copies)
     originals, fresh = rng.normal(size=(9000 // copies, 12)), rng.normal(size=(1000, 12))
@@ -166,6 +167,7 @@ def test_a_factory_string_that_falls_short_says_so():
 
 
 @pytest.mark.parametrize("make", TUNED.values(), ids=TUNED)
+@pytest.mark.slow
 def test_a_seed_repeats_the_settings_at_any_thread_count(make):
     X, queries = rows_and_queries("normal", 8000, 40)
     one, two = (make(n_jobs=threads).fit(X) for threads in (1, 2))

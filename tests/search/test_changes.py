@@ -118,6 +118,7 @@ def assert_recall(index, rows, queries):
 @pytest.mark.parametrize(
     ("kind", "n_rows"), [(PartitionIndex, 8000), (FaissIndex, 2200), (HnswIndex, 1200), (AnnoyIndex, 600)]
 )
+@pytest.mark.slow
 def test_recall_holds_through_tenfold_growth_and_most_rows_removed(kind, n_rows):
     rows = np.concatenate([embeddings(n_rows, 24), unlike(9 * n_rows, 1)])
     index, queries = kind().fit(rows[:n_rows]), [embeddings(300, 24, 2), unlike(300, 3)]
