@@ -109,9 +109,13 @@ def timer(fit: Callable[[], Search], queries: np.ndarray, batch: int, k: int, li
     return fit_and_search
 
 
+def ours(X: np.ndarray, metric: str, algorithm: str = "auto") -> Search:
+    return ExactIndex(metric, POWERS["minkowski"] if metric == "minkowski" else 2, algorithm).fit(X).search
+
+
 def check(X: np.ndarray, queries: np.ndarray, metric: str, k: int) -> None:
     """Every distance is recomputed; sampled queries are compared with all rows."""
-    distances, ids = ExactIndex(metric, 3 if metric == "minkowski" else 2).fit(X).search(queries, k)
+    distances, ids = ours(X, metric)(queries, k)
     name, options = {"manhattan": "cityblock"}.get(metric, metric), {"p": 3} if metric == "minkowski" else {}
     if metric == "mahalanobis":
         whiten = np.linalg.cholesky(np.linalg.inv(np.cov(X, rowvar=False)))
@@ -126,11 +130,7 @@ def check(X: np.ndarray, queries: np.ndarray, metric: str, k: int) -> None:
 def measure(load: Callable[[], tuple], metric: str, k: int, batch: int, must: float, name: str) -> Row:
     X, queries = load()
     check(X, queries[:batch], metric, k)
-    timers = {
-        "nearlab": timer(
-            lambda: ExactIndex(metric, 3 if metric == "minkowski" else 2).fit(X).search, queries, batch, k, np.inf
-        )
-    }
+    timers = {"nearlab": timer(partial(ours, X, metric), queries, batch, k, np.inf)}
     for peer, fit in peers(X.shape[1], POWERS.get(metric, 2)).items():
         timers[peer] = timer(
             partial(peer_fit, fit, X, metric), queries, batch, k, LONGEST_PEER * (4 if peer == "FAISS" else 1)
@@ -141,7 +141,7 @@ def measure(load: Callable[[], tuple], metric: str, k: int, batch: int, must: fl
 def measure_choice(load: Callable[[], tuple], metric: str, k: int, batch: int, name: str) -> Row:
     X, queries = load()
     timers = {
-        algorithm: timer(lambda a=algorithm: ExactIndex(metric, 3, a).fit(X).search, queries, batch, k, np.inf)
+        algorithm: timer(partial(ours, X, metric, algorithm), queries, batch, k, np.inf)
         for algorithm in ("auto", "brute", "kd_tree")[: 2 + (X.shape[1] <= 64)]
     }
     seconds = race(timers)
