@@ -209,6 +209,19 @@ def test_a_tree_that_breaks_its_promise_is_left(monkeypatch):
     np.testing.assert_array_equal(found.ids[:50], cdist(queries[:50], X).argsort(axis=1)[:, :3])
 
 
+def test_no_tree_is_built_that_would_measure_most_rows():
+    X, queries = np.split(np.random.default_rng(0).normal(size=(11_000, 64)), [10_000])
+    assert isinstance(Engine(ExactIndex(p=3).fit(X).space_).first_stage(len(queries), 10, 2), Scan)
+
+
+def test_a_batch_counts_once_towards_a_tree(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(2000, 300))
+    monkeypatch.setattr("nearlab.search.costs.worth_a_coarse_trial", lambda *arguments: True)
+    engine = Engine(space := ExactIndex().fit(X).space_)
+    engine.nearest(X[:300], 5, 1)
+    assert engine._scanned_seconds == pytest.approx(300 * space.costs.scan(5, code_sizes(space)[0]))
+
+
 def test_ctrl_c_stops_a_search_that_would_take_minutes():
     script = """
         import numpy as np

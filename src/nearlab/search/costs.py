@@ -23,7 +23,7 @@ PROPOSAL = 1e-5  # for a query, times the queries in its block
 ANY_POWER = 50.0  # a column under a general p-norm, against a plain one
 WIDEST_WHITENED_DIFFERENCE = 32  # whitening each difference costs columns²; wider rows are whitened once
 ROWS_SCANNED_PER_VERIFIED, ROWS_SCANNED_PER_FINISHED = 64, 6
-USUAL_VERIFIED = 1.3  # rows for each neighbour, behind fine codes
+USUAL_VERIFIED, _TREE_VERIFIED = 1.3, 3  # rows for each neighbour: behind fine codes, and in a tree
 _TILE_SLOWDOWN = {tile.EUCLIDEAN: 1.0, tile.MANHATTAN: 1.2, tile.CHEBYSHEV: 2.0, tile.MINKOWSKI: 25.0}
 _TILE_SLOWDOWN |= {tile.HAMMING: 1.5, tile.JACCARD: 1.5}
 
@@ -100,7 +100,11 @@ class Costs:
 
     def tree_query(self, k: int, steps: float | None = None) -> float:
         """Without counted steps, a guess from the dimensions."""
-        return (self._usual_steps if steps is None else steps) * self.tree_step + k * 3 * self.verify
+        return (self._usual_steps if steps is None else steps) * self.tree_step + k * _TREE_VERIFIED * self.verify
+
+    def steps_of_measuring(self, measured: int, neighbors: int) -> float:
+        """Past the usual rows. Under a general p-norm a tree bounds by the largest gap, which lets many through."""
+        return max(measured - _TREE_VERIFIED * neighbors, 0) * self.verify / self.tree_step
 
     @property
     def trial_points(self) -> int:

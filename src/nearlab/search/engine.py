@@ -23,6 +23,8 @@ from nearlab.search.survey import Survey
 from nearlab.search.tree import SpatialTree
 from nearlab.typing import Array
 
+AnyStage = Scan | SpatialTree | Sieve | InvertedIndex
+
 
 class Engine:
     most_copied = costs.MOST_COPIED_BYTES  # for a filter's own engine
@@ -61,9 +63,7 @@ class Engine:
         with self._lock:
             self._scans, self._tree = {}, None
 
-    def first_stage(
-        self, n_queries: int, k: int, threads: int, unnoted: int = 0
-    ) -> Scan | SpatialTree | Sieve | InvertedIndex:
+    def first_stage(self, n_queries: int, k: int, threads: int, unnoted: int = 0) -> AnyStage:
         """The stage that such a batch starts in, built if need be. `unnoted` queries went straight to the last."""
         self.space.check()
         with self._lock:
@@ -147,13 +147,20 @@ class Engine:
         return is_doubtful and n_queries > costs.TREE_TRIAL_QUERIES and k.bit_length() not in self._confirmed
 
     def search(self, queries: Array, answer: Answer, threads: int) -> None:
-        stage = self.first_stage(len(queries), answer.k, threads)
+        self._search_in(self.first_stage(len(queries), answer.k, threads), queries, answer, threads)
+
+    def _search_rest(self, done: int, queries: Array, answer: Answer, threads: int) -> None:
+        """After a trial on the first queries. The batch has been counted, and twice would buy needless stages."""
+        stage = self.first_stage(len(queries) - done, answer.k, threads, unnoted=done - len(queries))
+        self._search_in(stage, queries[done:], part_of(answer, done, len(queries)), threads)
+
+    def _search_in(self, stage: AnyStage, queries: Array, answer: Answer, threads: int) -> None:
         if isinstance(stage, SpatialTree) and self._is_on_probation(answer.k, len(queries)):
             tried = costs.TREE_TRIAL_QUERIES
             steps = stage.search(queries[:tried], part_of(answer, 0, tried), threads)
             self._tree_seconds[answer.k.bit_length()] = self.space.costs.tree_query(answer.k, steps / tried)
             self._confirmed.add(answer.k.bit_length())
-            self.search(queries[tried:], part_of(answer, tried, len(queries)), threads)
+            self._search_rest(tried, queries, answer, threads)
             return
         if isinstance(stage, Sieve):
             self._sift(stage, queries, answer, threads)
@@ -167,8 +174,7 @@ class Engine:
         tried, is_own = costs.SIEVE_TRIAL_QUERIES, are_own_rows(self.space, queries, answer)
         if answer.k.bit_length() not in self._sifted and len(queries) > 4 * tried:
             self._sift_apart(sieve, queries[:tried], part_of(answer, 0, tried), threads)
-            done = 0 if is_own else tried
-            self.search(queries[done:], part_of(answer, done, len(queries)), threads)
+            self._search_rest(0 if is_own else tried, queries, answer, threads)
         elif is_own and sieve.share_met > costs.WORTH_HALVING:
             search_own_rows(sieve, answer, threads)
             complete(partial(self._sift_apart, sieve), queries, answer, threads)
@@ -196,7 +202,7 @@ class Engine:
         fine, coarse = scan(answer.k, self._sizes[-1]), scan(answer.k, self._sizes[0])
         if not self._coarse_queries and costs.worth_a_coarse_trial(n_queries, fine):
             self._search_coarsely(stage, queries[:tried], part_of(answer, 0, tried), threads, fine - coarse)
-            self.search(queries[tried:], part_of(answer, tried, n_queries), threads)
+            self._search_rest(tried, queries, answer, threads)
         else:
             self._search_coarsely(stage, queries, answer, threads, fine - coarse)
 

@@ -74,8 +74,8 @@ class SpatialTree:
         kernels.enclose(tree, 0, top, np.empty(len(tree.columns)))
         self.nbytes = tree.columns.nbytes + tree.ids.nbytes + n_nodes * (tree.boxes[0].nbytes + 16)
 
-    def search(self, queries: Array, answer: Answer, threads: int) -> int:
-        """Returns the steps taken."""
+    def search(self, queries: Array, answer: Answer, threads: int) -> float:
+        """Returns the work done, in steps."""
         if len(queries) < costs.WORTH_ORDERING or self.nbytes < costs.CACHE_BYTES:
             return self._search(queries, answer, threads)
         # In a tree of their own the queries fall into an order in which the next needs what the last has read.
@@ -97,12 +97,13 @@ class SpatialTree:
         """A call that searches for whatever `query` then holds."""
         return bound(kernels.descend, *self._arguments(query, answer, np.zeros(1, np.uint8), self.space.make_pool))
 
-    def _search(self, queries: Array, answer: Answer, threads: int) -> int:
+    def _search(self, queries: Array, answer: Answer, threads: int) -> float:
         space, stop = self.space, np.zeros(1, np.uint8)
 
-        def work(start: int, end: int) -> int:
+        def work(start: int, end: int) -> float:
             rows, part = as_rows(queries[start:end]), part_of(answer, start, end)
-            return kernels.descend(*self._arguments(rows, part, stop, space.new_pool))
+            steps, measured = kernels.descend(*self._arguments(rows, part, stop, space.new_pool))
+            return steps + space.costs.steps_of_measuring(measured, len(part.counts) * answer.k)
 
         seconds = len(queries) * space.costs.tree_query(answer.k)
         return sum(in_pieces(work, len(queries), seconds, threads, stop=stop))

@@ -33,6 +33,7 @@ from nearlab.search.kernels.selection import (
     DUE,
     HELD,
     SLACK,
+    VERIFIED,
     Answer,
     Pool,
     bound_kth,
@@ -231,12 +232,12 @@ def descend(
     stack: Array,
     scratch: Array,
     stop: Array,
-) -> int:
-    """Answer each query, nearer child first. Returns the steps taken.
+) -> tuple[int, int]:
+    """Answer each query, nearer child first. Returns the steps taken and the rows measured.
 
     A step is one box or 16 rows. `stack` holds (node, reduced gap) pairs.
     """
-    slot, steps, point, leaf = len(pool.limit) - 1, 0, scratch[0], pool.spare_distances
+    slot, steps, measured, point, leaf = len(pool.limit) - 1, 0, 0, scratch[0], pool.spare_distances
     lower, upper, ids = pool.bounds[slot, 0], pool.bounds[slot, 1], pool.ids[slot]
     for query in range(len(answer.counts)):
         open_slot(pool, slot, answer, query)
@@ -293,4 +294,5 @@ def descend(
         if pool.tally[slot, HELD] > answer.k + 2:
             settle(pool, slot, answer)
         verify(geometry, rows, queries, query, pool, slot, answer)
-    return steps
+        measured += pool.tally[slot, VERIFIED]
+    return steps, measured
