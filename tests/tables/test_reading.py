@@ -198,6 +198,14 @@ def test_a_stray_quote_swallows_no_rows(tmp_path, separator, layout, later):
         from_text(tmp_path, reviews(separator, layout, {10: '"as she said', 30: later}), text=("t",))
 
 
+@pytest.mark.parametrize("layout", ["ty" + "n" * 300, "n" * 150 + "ty" + "n" * 300], ids=["first", "inner"])
+def test_a_stray_quote_swallows_no_rows_of_a_wide_table(tmp_path, layout):
+    names = ",".join(name if name in "ty" else f"x{at}" for at, name in enumerate(layout))
+    rows = reviews(",", layout, {10: '"as she said', 30: 'a pipe of 12"'}).split("\n", 1)[1]
+    with refused("Line 12 .* opens a quote that is never closed"):
+        from_text(tmp_path, f"{names}\n{rows}", drop=("t",))
+
+
 @pytest.mark.parametrize("layout", ["yt", "ty", "ynt"])
 def test_quoted_text_may_have_lines_that_look_like_rows(tmp_path, layout):
     odd = {10: '"dear all\nred, green, blue"', 20: '"one\ntwo, three\nfour, five"', 30: '"a ""b""\n\nc"'}

@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,7 +28,7 @@ from nearlab.typing import Array
 _PIECE_BYTES = 2**24
 _HEAD_BYTES, _FEWEST_HEAD_LINES = 2**18, 12
 _MOST_IRREGULAR = 1_000_000
-_MOST_TEXT_COLUMNS = 200  # looking at each of thousands would slow the reading of numbers
+_WIDE = 200  # columns; past these, one more pass over the file costs less than a look at each
 _OTHER_FORMATS = {
     ".arff": re.compile(r"@attribute\s+\S+.*\s\S.*", re.IGNORECASE),
     ".libsvm": re.compile(r"[-+.\d]+\s+(qid:\d+\s+)?(?!\d\d?:\d\d\s)\d+:[-+.\deE]+(\s+\d+:[-+.\deE]+)+\s*(#.*)?"),
@@ -207,9 +208,15 @@ class _DelimitedFile:
         are_last = empty[0] == len(lines) - len(empty)
         return table.take(slice(empty[0]) if are_last else np.delete(np.arange(len(lines)), empty))
 
+    @cached_property
+    def _has_quotes(self) -> bool:
+        with open_bytes(self._path) as file:
+            return any(b'"' in block for block in iter(partial(file.read, _HEAD_BYTES), b""))
+
     def _check_quotes(self, columns: list[Any]) -> None:
         """The whole file, once, when a cell first has a line break."""
-        if self._has_sound_quotes or not any(contains(column, "\n") for column in columns[-_MOST_TEXT_COLUMNS:]):
+        is_sound = self._has_sound_quotes or (len(columns) > _WIDE and not self._has_quotes)
+        if is_sound or not any(contains(column, "\n") for column in columns):
             return
         with open_text(self._path, self._encoding, newline="") as file:
             lines = map(self.dialect.tidied, itertools.islice(file, self._skipped, None))
