@@ -15,6 +15,16 @@ def sum_by_class(predicted: Array, truth: Array, weights: Array, hits: Array, cl
 
 
 @kernel
+def sum_by_row(shares: Array, owners: Array, is_own: Array, own: Array, squares: Array) -> None:
+    """Add to (ks, rows) arrays the probability of each row's own class, and the squares of all its probabilities."""
+    for turn in range(len(shares)):
+        for entry in range(len(owners)):
+            share, row = shares[turn, entry], owners[entry]
+            own[turn, row] += share * is_own[entry]
+            squares[turn, row] += share * share
+
+
+@kernel
 def rank_against_others(
     shares: Array, order: Array, cells: Array, weights: Array, under: Array, placements: Array, wins: Array
 ) -> None:

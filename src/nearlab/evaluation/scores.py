@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from nearlab.errors import check_choice
-from nearlab.evaluation.score_kernels import rank_against_others, sum_by_class
+from nearlab.evaluation.score_kernels import rank_against_others, sum_by_class, sum_by_row
 from nearlab.models import Dataset, Votes
 from nearlab.search import in_pieces
 from nearlab.typing import Array
@@ -55,12 +55,20 @@ class Predictions:
         return (self.predicted - self.truth) ** 2
 
     @cached_property
+    def _row_sums(self) -> Array:
+        owners, sums = self.votes.owners, np.zeros((2, *self.predicted.shape))
+        sum_by_row(self.votes.shares, owners, self.votes.labels == self.truth[owners], *sums)
+        return sums
+
+    @property
     def own_shares(self) -> Array:
         """(ks, rows) the probability of each row's own class."""
-        owners, shares = self.votes.owners, np.zeros(self.predicted.shape)
-        own = np.flatnonzero(self.votes.labels == self.truth[owners])
-        shares[:, owners[own]] = self.votes.shares[:, own]
-        return shares
+        return self._row_sums[0]
+
+    @property
+    def squared_shares(self) -> Array:
+        """(ks, rows) summed over the classes."""
+        return self._row_sums[1]
 
     @cached_property
     def class_sums(self) -> ClassSums:
@@ -233,8 +241,8 @@ class Brier(MeanLoss):
     needs_probabilities, aliases = True, ("neg_brier_score",)
 
     def losses(self, predictions: Predictions) -> Array:
-        squares = np.add.reduceat(predictions.votes.shares**2, predictions.votes.offsets[:-1], axis=1)
-        return (squares - 2 * predictions.own_shares + 1) / (2 if predictions.n_classes == 2 else 1)
+        errors = predictions.squared_shares - 2 * predictions.own_shares + 1
+        return errors / 2 if predictions.n_classes == 2 else errors
 
 
 class Matthews(Score):
