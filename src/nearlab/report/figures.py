@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
@@ -39,8 +40,9 @@ def styled() -> Iterator[None]:
 
 
 def as_png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=120, pil_kwargs={"compress_level": 3})
+    """`savefig` would go through the whole figure once more beforehand."""
+    figure.set_dpi(120)
+    FigureCanvasAgg(figure).print_png(buffer := io.BytesIO(), pil_kwargs={"compress_level": 3})
     return buffer.getvalue()
 
 
