@@ -33,5 +33,5 @@ if "--all" in sys.argv:  # these take several times as long to compile
     X, queries = np.split(embeddings(9100, 70), [9000])
     space = ExactIndex().fit(X).space_
     check(Sieve(space, Survey(space).axes, 32, 1), X, queries[:20], "euclidean")
-    assert PartitionIndex(effort=150).fit(X).recall(queries) > 0.9
+    assert PartitionIndex(effort=300).fit(X).recall(queries) > 0.95
 print("Arm's answers are exact.")
