@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from sklearn.datasets import make_classification
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
@@ -78,6 +80,16 @@ def measure_start(arguments: list[str], limit: float, name: str) -> Row:
     return Row(name, sorted(process("-m", "nearlab", *arguments) for _ in range(3))[1], "the limit,", limit, 1)
 
 
+def measure_default_run(name: str) -> Row:
+    X, y = make_classification(5000, 30, n_informative=8, random_state=0)
+    table = pd.DataFrame(X).add_prefix("x").assign(y=np.array(["no", "yes"])[y])
+    for column in table.columns[:6]:
+        table[column] = pd.qcut(table[column], 5, list("abcde"))
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(path := f"{folder}/table.csv", index=False)
+        return measure_start([f"data.path={path}", "data.target=y"], 15, name)
+
+
 def measure_prediction(folder: Path, data: str, method: str, n_rows: int, name: str) -> Row:
     X, y = datasets.labelled(folder, data)
     timers = {}
@@ -127,6 +139,8 @@ def cases(folder: Path | None, quick: bool, portable: bool) -> Cases:
                 yield case(f"{method}: {data}, batch {n_rows:,}", measure_prediction, folder, data, method, n_rows)
         if data == "fashion":
             yield case("cross-validation: fashion, whole process", measure_process, folder)
+            path = (folder / "fashion.npz").resolve()
+            yield case("the default command: fashion", measure_start, [f"data.path={path}"], 60)
             continue
         yield case("cross-validation: letter", measure_cv, folder, False)
         if not quick:
@@ -137,3 +151,4 @@ def cases(folder: Path | None, quick: bool, portable: bool) -> Cases:
     if not quick:
         yield case("start-up: --help", measure_start, ["--help"], 0.7)
         yield case("start-up: the quick start", measure_start, [], 5)
+        yield case("the default command: 5,000 rows × 30 columns", measure_default_run)
