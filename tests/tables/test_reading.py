@@ -198,6 +198,14 @@ def test_a_stray_quote_swallows_no_rows(tmp_path, separator, layout, later):
         from_text(tmp_path, reviews(separator, layout, {10: '"as she said', 30: later}), text=("t",))
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("layout", ["tny", "ynt"])
+@pytest.mark.parametrize("odd", [{10: '"a', 30: '"b'}, {10: '"a'}, {59: '"a'}], ids=["paired", "alone", "last"])
+def test_a_stray_quote_is_found_on_any_line_and_under_any_line_ending(tmp_path, ending, layout, odd):
+    with refused(f"Line {min(odd) + 2} .* opens a quote that is never closed"):
+        from_text(tmp_path, reviews(",", layout, odd).replace("\n", ending), drop=("t",))
+
+
 @pytest.mark.parametrize("layout", ["ty" + "n" * 300, "n" * 150 + "ty" + "n" * 300], ids=["first", "inner"])
 def test_a_stray_quote_swallows_no_rows_of_a_wide_table(tmp_path, layout):
     names = ",".join(name if name in "ty" else f"x{at}" for at, name in enumerate(layout))

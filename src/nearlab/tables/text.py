@@ -39,9 +39,10 @@ def bytes_of(chunk: Text) -> bytes:
     return data[offsets[0] : offsets[-1]].to_pybytes()
 
 
-def contains(text: Text, character: str) -> bool:
+def contains(text: Text, *characters: str) -> bool:
+    """Any of them."""
     chunks = text.iterchunks() if isinstance(text, pa.ChunkedArray) else [text]
-    return any(character.encode() in bytes_of(chunk) for chunk in chunks)
+    return any(character.encode() in cells for cells in map(bytes_of, chunks) for character in characters)
 
 
 def without(text: Text, dropped: Any) -> Text:

@@ -119,7 +119,7 @@ class _DelimitedFile:
             if self._separator not in "\t " or len(filled) != width:
                 raise self._line_error(line, f"{count} A cell that holds {self._separator!r} needs quotes.")
             cells = filled
-        if text.count('"') % 2 and "\n" in text.strip():
+        if '"' in text and find_stray_quote(io.StringIO(text, newline=""), self._separator, width) is not None:
             raise self._open_quote(line)
         return [*cells, *[""] * width][:width]
 
@@ -216,7 +216,7 @@ class _DelimitedFile:
     def _check_quotes(self, columns: list[Any]) -> None:
         """The whole file, once, when a cell first has a line break."""
         is_sound = self._has_sound_quotes or (len(columns) > _WIDE and not self._has_quotes)
-        if is_sound or not any(contains(column, "\n") for column in columns):
+        if is_sound or not any(contains(column, "\n", "\r") for column in columns):
             return
         with open_text(self._path, self._encoding, newline="") as file:
             lines = map(self.dialect.tidied, itertools.islice(file, self._skipped, None))

@@ -1,6 +1,7 @@
 """A stray quote joins the lines up to the next quote into one cell, and may leave the row as wide as the others."""
 
 import csv
+import itertools
 from collections.abc import Iterable, Iterator
 
 
@@ -9,7 +10,7 @@ def _joined_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, li
     taken: list[str] = []
 
     def taking() -> Iterator[str]:
-        for line in lines:
+        for line in itertools.chain(lines, ["end"]):  # for a quote on the last line to swallow
             taken.append(line)
             yield line
 
