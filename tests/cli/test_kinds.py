@@ -144,10 +144,11 @@ def test_text_is_tf_idf_fitted_in_each_fold(nearlab, others, keys):
     [
         "review\n" + "\n".join(TEXTS[80:]),
         "\n".join(TEXTS[80:]),
+        "# " + "\n".join(TEXTS[80:]),
         "review,y\n" + "".join(f'"{text}",\n' for text in TEXTS[80:]),
         "y\tReview\n" + "".join(f"1.5\t{text}\n" for text in TEXTS[80:]),
     ],
-    ids=["unquoted", "no header", "no labels yet", "tabs"],
+    ids=["unquoted", "no header", "like a comment", "no labels yet", "tabs"],
 )
 def test_new_text_is_read_whole(content):
     model = KNNRegressor().fit(pd.DataFrame({"review": TEXTS[:80]}), Y[:80])

@@ -134,6 +134,8 @@ def find_header(raw_rows: Rows, layout: Layout, source: str) -> Header:
     if layout.header is None:
         position, named = _header_position(rows, layout.known_name)
         named = named and not layout.names_are_data
+        if layout.text_names and not named and max(map(len, rows)) == 1:  # among texts, no line is a comment
+            position = 0
     elif layout.header > len(rows):
         raise SettingError(f"header={layout.header}, but {source!r} has only {len(rows)} lines.")
     else:
