@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import make_classification, make_friedman1
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import balanced_accuracy_score, matthews_corrcoef
 from sklearn.model_selection import StratifiedKFold, cross_val_score
+from threadpoolctl import threadpool_info
 
 from nearlab import InputError, KNNClassifier, KNNClassifierCV, KNNRegressor, KNNRegressorCV, load
 
@@ -117,3 +119,16 @@ def test_a_runs_threshold_is_chosen_with_k_and_saved(nearlab):
     assert f"It predicts 1 from a probability of {load('run').threshold_:g}." in said and "nested folds" in said
     (curves,) = pd.read_json("run/summary.json", typ="series")["curves"]
     assert curves["share"] == pytest.approx(Y[:500].mean()) == curves["precision"][-1]
+
+
+@pytest.mark.baselines
+def test_boosted_trees_start_no_threads_that_a_busy_machine_would_stall(nearlab, monkeypatch):
+    counts, fit = set(), HistGradientBoostingClassifier.fit
+
+    def counting(*arguments, **keys):
+        counts.update(library["num_threads"] for library in threadpool_info() if library["user_api"] == "openmp")
+        return fit(*arguments, **keys)
+
+    monkeypatch.setattr(HistGradientBoostingClassifier, "fit", counting)
+    nearlab("data=iris", "k=3", "scaling=none", "metric=euclidean", "cv.folds=2")
+    assert counts == {1}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from nearlab.evaluation.correction import as_votes, score_on
 from nearlab.evaluation.folds import Fold
@@ -96,6 +97,7 @@ def score_rivals(dataset: Dataset, folds: Sequence[Fold], width: int, rule: Rule
     limits = [f"{most:,} training rows"] * any(len(fold.train) > most for fold in folds) + bounds.limits
     limits += [f"{_FOLDS_OF_SAMPLES} folds"] * (bool(limits) and len(folds) > _FOLDS_OF_SAMPLES)
     scores: dict[str, list[float]] = {name: [] for name in bounds.names}
+    openmp = ThreadpoolController().select(user_api="openmp")
     for fold in folds[: _FOLDS_OF_SAMPLES if limits else None]:
         train = dataset.take(np.sort(rng.permutation(fold.train[dataset.row_weights[fold.train] > 0])[:most]))
         test, y = dataset.take(np.sort(rng.permutation(fold.test)[:_MOST_TESTED])), train.targets[:, 0]
@@ -110,8 +112,8 @@ def score_rivals(dataset: Dataset, folds: Sequence[Fold], width: int, rule: Rule
                 own.append(np.nan)
                 continue
             model = _model(name, n_classes, len(y), is_sparse(rows))
-            # The solver may run out of steps. On a busy machine, BLAS's threads make each step a hundred times slower.
-            with warnings.catch_warnings(action="ignore"), serial_blas():
+            # The solver may run out of steps. On a busy machine, threads make each step a hundred times slower.
+            with warnings.catch_warnings(action="ignore"), serial_blas(), openmp.limit(limits=1):
                 model.fit(rows, y, sample_weight=weights / weights.mean() if np.ptp(weights) else None)
                 own.append(score_on(test, _votes(model, queries, rule, n_classes), score))
     return [RivalScores(name, np.array(own), limits) for name, own in scores.items()]
