@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from nearlab.errors import InputError
 from nearlab.files import replacing
 from nearlab.models import Explanation, Scene, make_scene
-from nearlab.report.figures import COLOURS, as_png, short, styled
+from nearlab.report.figures import COLOURS, add_legend, as_png, short, styled
 
 _OTHER = "#b5b5b5"
 _ANNOTATED = 15
@@ -95,7 +95,7 @@ def plot_explanation(explanation: Explanation, path: str | PathLike[str] | None 
         keys += [Line2D([], [], marker=mark, linestyle="", color="black", fillstyle="none") for mark in "o*"]
         keys += [Line2D([], [], color="black", linestyle="--")] * (scene.field is not None)
         labels += [f"neighbour, with its {'id' if 'id' in explanation.neighbors else 'row'}", "query", "K-th distance"]
-        figure.legend(keys, labels[: len(keys)], loc="outside lower center", ncols=6)
+        add_legend(figure, 6, keys, labels[: len(keys)])
         figure.suptitle(
             f"Predicted: {short(explanation.prediction_text, 50)} (K = {explanation.k})\n{scene.caveat}".strip()
         )

@@ -47,8 +47,18 @@ def as_png(figure: Figure) -> bytes:
 
 
 def short(label: Any, most: int = 24) -> str:
-    text = " ".join(str(label).split())
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+    """Long names often begin alike, so their ends stay too."""
+    text, n_last = " ".join(str(label).split()), (most - 1) // 2
+    return text if len(text) <= most else f"{text[: most - 1 - n_last]}…{text[-n_last:]}"
+
+
+def add_legend(figure: Figure, most_columns: int, *keys_and_labels: Any) -> None:
+    """Under the panels, in as many columns as fit."""
+    for columns in range(most_columns, 0, -1):
+        legend = figure.legend(*keys_and_labels, loc="outside lower center", ncols=columns)
+        if columns == 1 or legend.get_window_extent().width < 0.96 * figure.bbox.width:
+            return
+        legend.remove()
 
 
 def _canvas(height: float) -> Figure:
@@ -89,7 +99,7 @@ def score_by_k(record: Record) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="K", ylabel=record.score_name)
     axes.grid()
-    figure.legend(loc="outside lower center", ncols=2 if len(keys) > 2 else 3)
+    add_legend(figure, 3)
     return figure
 
 
@@ -146,7 +156,7 @@ def recall_against_speed(record: Record) -> Figure | None:
         _logarithmic(axes.yaxis, wide=speed.max() > 300 * speed.min())
         axes.xaxis.set_major_locator(MaxNLocator(5))
         axes.grid()
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    add_legend(figure, 4, *panels[0].get_legend_handles_labels())
     return figure
 
 
@@ -219,7 +229,7 @@ def curves(record: Record) -> Figure | None:
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         if axes is not precision:
             axes.plot([0, 1], [0, 1], color="#999", linewidth=0.8, linestyle=":")
-    figure.legend(loc="outside lower center", ncols=3)
+    add_legend(figure, 3)
     return figure
 
 
@@ -247,9 +257,9 @@ def ranking(comparison: Comparison) -> Figure:
         axes.plot(own, places, "o", color=colour, alpha=0.75, markersize=6, label=name)
     axes.plot(settings["mean_gap"], places, "|", color="black", markersize=16, markeredgewidth=2, label="mean")
     axes.set_yticks(places, [short(label_of(row, comparison.keys), 60) for _, row in settings.iterrows()])
-    axes.set(xlabel="gap to the best setting of the run", ylim=(len(settings) - 0.4, -0.6))
+    axes.set(xlabel="gap to the best setting of the run; in order of mean rank", ylim=(len(settings) - 0.4, -0.6))
     axes.grid(axis="x")
-    figure.legend(loc="outside lower center", ncols=4)
+    add_legend(figure, 4)
     return figure
 
 
