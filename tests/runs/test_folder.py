@@ -141,3 +141,16 @@ def test_a_folder_with_only_a_hidden_file_of_the_user_is_not_empty(nearlab, name
     Path("run", name).write_text("mine")
     assert "holds other files" in nearlab(*SWEEP, status=2).err
     assert {path.name: path.read_text() for path in Path("run").iterdir()} == {name: "mine"}
+
+
+def test_a_killed_runs_own_results_are_not_taken_for_edits(nearlab, monkeypatch, tmp_path):
+    def as_if_killed(*arguments):
+        shutil.copytree(tmp_path / "run", tmp_path / "killed", dirs_exist_ok=True)
+        return []
+
+    monkeypatch.setattr("nearlab.runs.standing.score_rivals", as_if_killed)
+    keys = "data=iris", "k=3", "scaling=none", "metric=euclidean"
+    nearlab(*keys, "out=run")
+    assert (tmp_path / "killed/model.nearlab").exists()
+    nearlab(*keys, "baselines=false", "out=killed")
+    assert not list(tmp_path.glob("killed/*.edited*"))

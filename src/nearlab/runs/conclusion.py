@@ -75,6 +75,7 @@ def conclude_search(results: Results, plan: Plan, work: StoredWork, settings: Se
     index: NeighborIndex = chosen.setup.index(chosen.parameters)
     python = f"{index!r}{'.fit(X, queries=sample)' * bool(chosen.tuned_on and index.has_knob() and not index.effort)}"
     saved = save_index(chosen, work.problem, work.folder.path) if settings.save_index else None
+    work.folder.record(["index.nearlab"])
     return best, Summary(describe_problem(work.problem), results.keys, plan.skipped, python, found, floor, index=saved)
 
 
@@ -94,6 +95,7 @@ def _save_model(
     if data.categorical and (coded := [column.name for column in used if column.role == CATEGORY]):
         python += f"  # fit on X.astype({dict.fromkeys(coded, 'category')})"
     fit_winner(model, ranking, winner, problem.dataset, problem.folds).save(work.folder.path / "model.nearlab")
+    work.folder.record(["model.nearlab"])
     if not (held_out := problem.held_out):
         return model, python, {}
     (votes,) = model.with_columns(held_out.matrix.shape[1]).vote(model.retriever_.transform(held_out.matrix), True)

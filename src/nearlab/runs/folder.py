@@ -65,6 +65,7 @@ class RunFolder:
         self.path = path
         self.moved_aside: list[tuple[Path, Path]] = []  # each of the user's files that was in the way, and where it is
         self._run: dict[str, Any] = {}  # run.json, while the folder is claimed
+        self._unrecorded: set[str] = set()
 
     def read_json(self, name: str) -> Any:
         return json.loads((self.path / name).read_text(encoding="utf-8"))
@@ -73,17 +74,18 @@ class RunFolder:
         self.write_text(name, _as_json(value))
 
     def write_text(self, name: str, text: str) -> None:
-        """Write a result file and record it at once, so that it counts as nearlab's even after `kill -9`."""
         self.move_edited_aside([name])
         write_text(self.path / name, text)
-        self._record([name])
+        self.record([name])
 
     def move_edited_aside(self, names: Sequence[str] = RESULT_FILES) -> None:
         """Make way for new results, keeping any file that is not as nearlab wrote it."""
         for path in result_files.changed(self.path, names, self._run["files"]):
             self.moved_aside.append((path, result_files.move_aside(path)))
 
-    def _record(self, names: Sequence[str]) -> None:
+    def record(self, names: Sequence[str]) -> None:
+        """For result files that were just written, so that they count as nearlab's even after `kill -9`."""
+        self._unrecorded.difference_update(names)
         others = {name: digest for name, digest in self._run["files"].items() if name not in names}
         self._run["files"] = others | result_files.digests(self.path, names)
         write_text(self.path / "run.json", _as_json(self._run))
@@ -144,15 +146,16 @@ class RunFolder:
             machine = {"cpu": f"{platform.machine()} {get_host_cpu_name()}", "threads": thread_count()}
             versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
             self._run = run | machine | {"versions": versions, "files": self._written_before()}
+            self._unrecorded = set(RESULT_FILES)
             self.move_edited_aside()
-            self._record([])
+            self.record([])
             try:
                 yield
             except BaseException:
                 with suppress(OSError):  # on a full disk, the first error is the one to show
-                    self._record(RESULT_FILES)
+                    self.record(sorted(self._unrecorded))
                 raise
-            self._record(RESULT_FILES)
+            self.record(sorted(self._unrecorded))
         finally:
             lock.release()
 

@@ -90,3 +90,4 @@ class Run:
         self.folder.move_edited_aside()
         write_table(self.folder.path / "results.csv", [results.table[listed]])
         write_table(self.folder.path / "folds.csv", [results.folds[listed[results.folds.index]]])
+        self.folder.record(["results.csv", "folds.csv"])
