@@ -26,12 +26,14 @@ class Finished:
 
 @pytest.fixture
 def nearlab(tmp_path, monkeypatch, capsys, request):
-    """Run the command line in this process, in an empty folder. Only marked tests wait for the other models."""
+    """Run the command line in this process, in an empty folder. Only marked tests wait for rivals and figures."""
     from nearlab.cli.main import main
 
     monkeypatch.chdir(tmp_path)
     if not request.node.get_closest_marker("baselines"):
         monkeypatch.setattr("nearlab.runs.standing.score_rivals", lambda *arguments: [])
+    if not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr("nearlab.report.figures.all_figures", lambda record: {"score_by_k": b"a picture"})
 
     def run(*arguments, status=0):
         with mock.patch.dict(os.environ):

@@ -33,12 +33,6 @@ FOLDS = KFold(5, shuffle=True, random_state=0)
 ONE = "k=4", "weights=distance", "out=run"
 
 
-@pytest.fixture(autouse=True)
-def without_figures(nearlab, monkeypatch, request):
-    if not request.node.get_closest_marker("baselines"):
-        monkeypatch.setattr("nearlab.report.figures.all_figures", lambda record: {})
-
-
 def wide(rows):
     rows = sparse.csr_matrix(rows)
     return sparse.csr_matrix((rows.data, rows.indices * 100_000, rows.indptr), (rows.shape[0], 3_000_000))
@@ -53,6 +47,7 @@ def oracle(metric):
 
 
 @pytest.mark.baselines
+@pytest.mark.figures
 def test_libsvm_rows_stay_sparse_and_new_files_have_their_own_width(nearlab):
     dump_svmlight_file(wide(SMALL[:80]), Y[:80], "train.svm", zero_based=False)
     dump_svmlight_file(wide(SMALL[80:]), Y[80:], "more.svm", zero_based=False)

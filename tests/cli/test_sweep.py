@@ -65,6 +65,7 @@ def test_schemes(nearlab, arguments, splitter):
 
 
 @pytest.mark.parametrize("experiment", [path.stem for path in (HOME / "experiments").glob("*.yaml")])
+@pytest.mark.figures
 def test_bundled_experiments(nearlab, experiment):
     nearlab(f"experiment={experiment}", "out=run")
     assert stored("best.json")["score_corrected"] > 0.9
@@ -94,6 +95,7 @@ def test_keys_that_change_the_data_make_separate_runs(nearlab):
     ]
 
 
+@pytest.mark.figures
 def test_approximate_rows_are_compared_with_an_exact_search_that_was_not_asked_for(nearlab):
     common = "data=digits", "k=1,10", "weights=uniform", "scaling=none"
     out = nearlab(
@@ -138,6 +140,7 @@ def test_a_higher_recall_is_tried_before_a_backend_is_ruled_out(nearlab):
     )
 
 
+@pytest.mark.figures
 def test_automatic_k_looks_further_while_the_best_is_at_the_edge(nearlab):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3000, 2))
@@ -146,6 +149,7 @@ def test_automatic_k_looks_further_while_the_best_is_at_the_edge(nearlab):
     assert stored("best.json")["k"] > 50
 
 
+@pytest.mark.figures
 def test_a_held_out_file_scores_the_winner_and_weights_count(nearlab, birds):
     birds = birds.assign(w=np.arange(120) % 4)
     birds[:90].to_csv("a.csv", index=False)
@@ -163,6 +167,7 @@ def test_a_held_out_file_scores_the_winner_and_weights_count(nearlab, birds):
     assert stored("best.json")["score_test"] == pytest.approx(np.average(right, weights=birds.w[90:]))
 
 
+@pytest.mark.figures
 def test_the_summary_names_what_the_score_hides(nearlab):
     rng = np.random.default_rng(0)
     y = np.arange(600) < 25

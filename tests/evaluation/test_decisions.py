@@ -101,6 +101,7 @@ def test_on_random_labels_learned_distances_score_chance(nearlab, cv):
 
 
 @pytest.mark.baselines
+@pytest.mark.figures
 def test_a_run_says_where_knn_stands_and_explains_by_id(nearlab):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(300, 12))).add_prefix("c").assign(ref=[f"r{n}" for n in range(300)])
@@ -113,6 +114,7 @@ def test_a_run_says_where_knn_stands_and_explains_by_id(nearlab):
     np.testing.assert_allclose(written.T, load("run").predict_interval(table, 0.8))
 
 
+@pytest.mark.figures
 def test_a_runs_threshold_is_chosen_with_k_and_saved(nearlab):
     pd.DataFrame(X[:500]).add_prefix("c").assign(y=Y[:500]).to_csv("rare.csv", index=False)
     said = nearlab("data.path=rare.csv", "data.target=y", "threshold=auto", "scaling=none", "k=9,25", "out=run").out

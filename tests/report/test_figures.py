@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from matplotlib.image import imread
 
 from nearlab.report.figures import short
@@ -11,6 +12,7 @@ def test_labels_that_begin_alike_stay_apart():
     assert len({short(name) for name in NAMES}) == 3 and max(len(short(name)) for name in NAMES) == 24
 
 
+@pytest.mark.figures
 def test_no_legend_runs_off_its_picture(nearlab):
     labels = np.repeat([name.upper() for name in NAMES], [100, 20, 20])
     pd.DataFrame(np.random.default_rng(0).normal(size=(140, 3))).add_prefix("c").assign(y=labels).to_csv(

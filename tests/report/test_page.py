@@ -35,6 +35,7 @@ def awkward_run(nearlab):
     ).out
 
 
+@pytest.mark.figures
 def test_text_stays_text_in_the_terminal_the_config_and_the_predictions(nearlab, awkward_run):
     name, out = awkward_run
     assert all(label in out for label in LABELS) and "[b]a, b" in out
@@ -45,6 +46,7 @@ def test_text_stays_text_in_the_terminal_the_config_and_the_predictions(nearlab,
 
 
 @pytest.mark.skipif(not BROWSER and not os.environ.get("CI"), reason="needs Chromium")
+@pytest.mark.figures
 def test_the_page_in_a_browser(awkward_run, tmp_path):
     Path("probe.html").write_text(Path("run/report.html").read_text().replace("</body>", PROBE + "</body>"))
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]

@@ -52,6 +52,7 @@ def test_runs_in_nested_folders_keep_their_names_and_links(nearlab):
     assert 'href="1/run/report.html"' in Path("all/report.html").read_text()
 
 
+@pytest.mark.figures
 def test_recall_runs_compare_by_speed(nearlab):
     np.save("v.npy", np.random.default_rng(0).normal(size=(1500, 4)))
     nearlab("recall", "data.path=v.npy", "seed=0,1", "backend=faiss", "backend.target_recall=0.8", "out=all")
