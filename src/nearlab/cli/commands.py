@@ -46,7 +46,7 @@ class _CompileNotice(event.Listener):
     def on_start(self, _: Any) -> None:
         if not self.said:
             self.said = True
-            report.say(self.console, "Compiling the search kernels for this CPU. This takes up to 20 s, once.", "dim")
+            report.say(self.console, "Compiling the search kernels for this CPU. This takes about 20 s, once.", "dim")
 
     def on_end(self, _: Any) -> None:
         pass
